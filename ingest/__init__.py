@@ -1,0 +1,1 @@
+"""The readers: one per input format. Private."""

@@ -1,0 +1,103 @@
+"""Builds a recording from a Chrome trace, and lets its producer's rules say what it means."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracekit.arrays import Columns, row_count
+from tracekit.diagnostics import Findings
+from tracekit.inputs.streams import as_utf8, open_bytes
+from tracekit.joins import group_rows
+from tracekit.kernels.interning import NO_TEXT
+from tracekit.readers import ReadOptions
+from tracekit.recording import Recording, Track
+
+from ..producers import Survey, interpret
+from . import chunks, extras
+from .collect import collect
+from .pairs import pair_events
+
+_LARGEST_KEPT_MEMBER = 4 << 20
+
+
+def _loads(text: str) -> Any:
+    # Python refuses to convert integers of thousands of digits.
+    return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 100 else digits)
+
+
+def _read_members(recording: Recording, members: Columns) -> None:
+    for name, value in zip(members["name"].tolist(), members["args"].tolist(), strict=True):
+        key, text = recording.strings[name], recording.strings[value]
+        if len(text) > _LARGEST_KEPT_MEMBER and key != "stackFrames":
+            recording.findings.add("ignored_section", detail=key)
+        else:
+            recording.metadata[key] = _loads(text)
+
+
+def _number_tracks(recording: Recording, tables: list[Columns]) -> list[tuple[int, int]]:
+    """Replace pid and tid by `track`, and return each track's pair of them."""
+    numbers: dict[tuple[int, int], int] = {}
+    for table in tables:
+        pid, tid = table["pid"], table.pop("tid")
+        groups, rows = group_rows(pid, tid)
+        pairs = zip(pid[rows].tolist(), tid[rows].tolist(), strict=True)
+        tracks = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
+        table["track"] = tracks[groups]
+    return list(numbers)
+
+
+def _name_tracks(recording: Recording, pairs: list[tuple[int, int]], metadata: Columns) -> None:
+    strings = recording.strings
+    names: dict[tuple[int, int | None], str] = {}
+    columns = [metadata[name].tolist() for name in ("name", "pid", "tid", "args")]
+    for name, pid, tid, args_id in dict.fromkeys(zip(*columns, strict=True)):
+        record, args = strings[name], _loads(strings[args_id] or "{}")
+        if record in ("process_name", "thread_name") and "name" in args:
+            names[pid, tid if record == "thread_name" else None] = str(args["name"]).strip()
+        elif not record.endswith(("_sort_index", "_labels")):
+            recording.metadata.setdefault(record, args)
+    recording.tracks = [
+        Track(
+            strings[pid] or None,
+            strings[tid] or None,
+            names.get((pid, None)),
+            names.get((pid, tid)),
+        )
+        for pid, tid in pairs
+    ]
+
+
+def read_trace(path: Path, options: ReadOptions) -> Recording:
+    recording = Recording(Findings())
+    strings, findings = recording.strings, recording.findings
+    with open_bytes(path, findings, options.on_progress) as stream:
+        scans = chunks.scan_stream(as_utf8(stream), options.jobs, chunks.CHUNK_BYTES)
+        parts = collect(scans, strings, findings)
+    record_count = sum(map(row_count, parts.values()))
+
+    _read_members(recording, parts.pop("members"))
+    metadata = parts.pop("metadata")
+    _name_tracks(recording, _number_tracks(recording, list(parts.values())), metadata)
+    recording.events = parts.pop("events")
+    pair_events(recording)
+    recording.flow_ends = extras.flow_ends(recording, parts.pop("flows"))
+    if row_count(parts["counters"]):
+        recording.counters = extras.counter_values(recording, parts["counters"])
+    if isinstance(frames := recording.metadata.pop("stackFrames", None), dict) and frames:
+        extras.add_stacks(recording, frames)
+
+    events = recording.events
+    if "id" in events:
+        events["async_id"] = extras.id_texts(strings, events.pop("id"))
+    events["name"][events["name"] == NO_TEXT] = strings.add("")
+    for name, dtype in (("op_type", np.int32), ("scope", np.int32)):
+        events[name] = np.zeros(row_count(events), dtype)
+    events["activity"], events["traits"] = np.zeros((2, row_count(events)), np.uint8)
+    for table in (events, recording.flow_ends, recording.counters, parts["memory"]):
+        table.pop("pid", None)
+    del events["phase"], events
+
+    interpret(recording, Survey.of(recording, parts["memory"], record_count))
+    return recording

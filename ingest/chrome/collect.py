@@ -1,0 +1,54 @@
+"""Gathers the scans of a file's chunks into whole columns that share one set of strings."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tracekit.arrays import MISSING, Array, Columns, GrowingColumns
+from tracekit.diagnostics import Findings
+from tracekit.kernels.interning import NO_TEXT
+from tracekit.strings import Strings
+
+from . import scanner
+from .chunks import PARTS, Scan
+
+_TEXT_FIELDS = ("name", "category", "pid", "tid", "args")
+_BYTE_FIELDS = ("phase", "enclosed")
+
+
+def _in_file_terms(columns: Columns, text_ids: Array, offset: int) -> Columns:
+    converted = {}
+    for name, values in columns.items():
+        if name in _TEXT_FIELDS:
+            values = text_ids[values]
+        elif name in _BYTE_FIELDS:
+            values = values.astype(np.uint8)
+        elif name == "offset":
+            values = values + offset
+        elif name == "id":
+            is_text = (values < 0) & (values != MISSING)
+            values[is_text] = ~text_ids[~values[is_text]]
+        converted[name] = values
+    return converted
+
+
+def collect(scans: Iterable[Scan], strings: Strings, findings: Findings) -> dict[str, Columns]:
+    parts = {part: GrowingColumns() for part in PARTS}
+    for part, fields in PARTS.items():
+        no_values = {name: np.empty(0, np.int64) for name in fields.always}
+        parts[part].append(_in_file_terms(no_values, np.empty(0, np.int32), 0))
+    open_documents = 0
+    for scan in scans:
+        text_ids = np.insert(strings.add_packed(scan.text, scan.text_offsets[1:]), 0, NO_TEXT)
+        for part, columns in scan.parts.items():
+            parts[part].append(_in_file_terms(columns, text_ids, scan.offset))
+        for code, count, offset in scan.faults:
+            findings.add(code, count, scan.offset + offset)
+        open_documents += scan.open_documents
+
+    end = scan.offset + scan.consumed
+    if scan.state.place != scanner.OUTSIDE and open_documents > 0:
+        findings.add("missing_ending", offset=end)
+    elif scan.state.place == scanner.IN_EVENTS:
+        findings.add("open_list", offset=end)  # the format allows it
+    return {part: growing.finish() for part, growing in parts.items()}

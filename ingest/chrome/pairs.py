@@ -1,0 +1,129 @@
+"""Joins the records that begin and end a span, and gives every event its first kind."""
+
+import numpy as np
+
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, select
+from tracekit.joins import group_rows, pair_in_time
+from tracekit.kernels.interning import NO_TEXT
+from tracekit.normalise.extent import plausible_starts
+from tracekit.recording import Recording
+from tracekit.schema import Kind
+
+from ..args import query_distinct
+from .record import ID_ARGS
+
+_KIND_OF_PHASE = np.full(256, Kind.INSTANT, np.uint8)
+_KIND_OF_PHASE[list(b"XB")] = Kind.SPAN
+_KIND_OF_PHASE[list(b"bS(N")] = Kind.ASYNC
+_KIND_OF_PHASE[ord("P")] = Kind.SAMPLE
+# Instants, async steps, object snapshots, marks, memory dumps, clock syncs and linked ids.
+_KNOWN_PHASES = b"XBEbeSF()NDP" + b"iInTpORVvc="
+
+
+def with_phase(table: Columns, phases: bytes) -> Array:
+    wanted = np.zeros(256, bool)
+    wanted[list(phases)] = True
+    return np.flatnonzero(wanted[table["phase"]])
+
+
+def _merge_args(recording: Recording, begins: Array, ends: Array) -> None:
+    events, strings = recording.events, recording.strings
+    for name in set(ID_ARGS.values()).intersection(events):
+        ids = events[name]
+        ids[begins] = np.where(ids[ends] == MISSING, ids[begins], ids[ends])
+    args = events["args"]
+    first, second = args[begins], args[ends]
+    args[begins] = np.where(first == NO_TEXT, second, first)
+    both = (first != NO_TEXT) & (second != NO_TEXT) & (first != second)
+    if both.any():
+        first, second = first[both], second[both]
+        pair, rows = group_rows(first, second)
+        query = "SELECT json_merge_patch(first, second)::VARCHAR FROM args ORDER BY row"
+        merged = query_distinct(strings, query, first=first[rows], second=second[rows])
+        args[begins[both]] = strings.add_all(merged.column(0).combine_chunks())[pair]
+
+
+def _join(recording: Recording, rows: Array, opens: Array, *keys: Array) -> tuple[Array, Array]:
+    """Close what can be closed among `rows`, and return the begins and their ends."""
+    events = recording.events
+    groups, _ = group_rows(*(key[rows] for key in keys))
+    partner = pair_in_time(groups, events["start"][rows], opens)
+    closed = opens & (partner != NO_ROW)
+    begins, ends = rows[closed], rows[partner[closed]]
+    events["dur"][begins] = events["start"][ends] - events["start"][begins]
+    _merge_args(recording, begins, ends)
+    return begins, ends
+
+
+def _timed(events: Columns, phases: bytes) -> Array:
+    rows = with_phase(events, phases)
+    timed: Array = rows[events["start"][rows] != MISSING]
+    return timed
+
+
+def _join_spans(recording: Recording) -> Array:
+    """An E closes the innermost B on its thread, whatever its name. Returns the rows to drop."""
+    events = recording.events
+    rows, all_ends = _timed(events, b"BE"), with_phase(events, b"E")
+    begins, ends = _join(recording, rows, events["phase"][rows] == ord("B"), events["track"])
+    name = events["name"]
+    recording.note("mismatched_end", events, ends[(name[ends] != name[begins]) & (name[ends] != 0)])
+    recording.note("unmatched_end", events, np.setdiff1d(all_ends, ends))
+    unclosed = np.setdiff1d(rows[events["phase"][rows] == ord("B")], begins)
+    recording.note("unclosed_span", events, unclosed)
+    if len(unclosed):
+        start = events["start"]
+        last_start = plausible_starts(start, start + np.maximum(events["dur"], 0)).end
+        ends_in_time = (start + np.maximum(events["dur"], 0))[start <= last_start]
+        events["dur"][unclosed] = np.maximum(ends_in_time.max() - start[unclosed], 0)
+    return all_ends
+
+
+def _join_async(recording: Recording, begin_phases: bytes, end_phases: bytes) -> Array:
+    """Match by category, id and name; then without the name, which an end may leave out."""
+    events = recording.events
+    rows = _timed(events, begin_phases + end_phases)
+    if not len(rows):
+        return rows
+    ids = recording.recorded("id")
+    is_text = (ids < 0) & (ids != MISSING)
+    is_local = np.zeros(len(ids), bool)
+    is_local[is_text] = recording.strings.matches((~ids[is_text]).astype(np.int32), '{"local".*')
+    # The id of an object, like an id marked local, only holds within its process.
+    process = np.where(
+        is_local | (events["phase"] == ord("N")) | (events["phase"] == ord("D")), events["pid"], 0
+    )
+    keys = (events["category"], ids, process)
+
+    begins, ends = _join(
+        recording, rows, np.isin(events["phase"][rows], list(begin_phases)), *keys, events["name"]
+    )
+    rows = np.setdiff1d(rows, np.concatenate([begins, ends]))
+    opens = np.isin(events["phase"][rows], list(begin_phases))
+    second_try = opens | (events["name"][rows] == NO_TEXT)
+    begins, more_ends = _join(recording, rows[second_try], opens[second_try], *keys)
+    recording.note(
+        "unpaired_async", events, np.setdiff1d(rows, np.concatenate([begins, more_ends]))
+    )
+    return np.concatenate([ends, more_ends])
+
+
+def pair_events(recording: Recording) -> None:
+    events = recording.events
+    phase, dur = events["phase"], events["dur"]
+    kind = events["kind"] = _KIND_OF_PHASE[phase]
+    complete = phase == ord("X")
+    recording.note("missing_duration", events, complete & (dur < 0))
+    dur[(dur < 0) | ~complete] = MISSING
+    dur[(kind == Kind.INSTANT) | (kind == Kind.SAMPLE)] = 0
+    unknown = np.ones(256, bool)
+    unknown[list(_KNOWN_PHASES)] = False
+    recording.note("unknown_phase", events, unknown[phase])
+
+    ends = [_join_async(recording, *pair) for pair in ((b"bS(", b"eF)"), (b"N", b"D"))]
+    if len(with_phase(events, b"BE")):
+        ends.append(_join_spans(recording))
+    if len(dropped := np.concatenate(ends)):
+        kept = np.ones(len(phase), bool)
+        kept[dropped] = False
+        recording.events = select(events, kept)

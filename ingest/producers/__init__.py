@@ -1,0 +1,18 @@
+"""What each producer of traces means by its names: one module for each."""
+
+from tracekit.recording import Recording
+
+from . import horovod, jax, onnxruntime, plain, pytorch, pytorch_legacy, tensorflow
+from .survey import Survey
+
+__all__ = ["Survey", "interpret"]
+
+# ONNX Runtime precedes PyTorch, whose oldest traces also have a category `Kernel`.
+_PRODUCERS = (onnxruntime, pytorch, pytorch_legacy, tensorflow, jax, horovod, plain)
+
+
+def interpret(recording: Recording, survey: Survey) -> None:
+    producer = next(producer for producer in _PRODUCERS if producer.recognises(survey))
+    recording.producer = producer.NAME
+    pytorch.add_memory(recording, survey.memory_records)
+    producer.interpret(recording, survey)

@@ -1,0 +1,48 @@
+"""The names of CUDA's and HIP's calls, kernels and copies, whichever profiler recorded them."""
+
+from tracekit.recording import Trait
+from tracekit.schema import Activity, Kind
+
+from .rules import Rule
+
+_API = r"(cuda|cu|hip|hipExt)"
+
+API_RULES = [
+    Rule(
+        Kind.API,
+        rf"{_API}(Module)?Launch(Cooperative)?Kernel|{_API}GraphLaunch|cudaLaunch(_v\d+)?$",
+        activity=Activity.LAUNCH,
+        traits=Trait.LAUNCHES_KERNEL,
+    ),
+    Rule(Kind.API, r".*(Launch|Memcpy|Memset)", activity=Activity.LAUNCH),
+    Rule(Kind.API, r".*Synchronize", activity=Activity.OTHER),
+    Rule(Kind.API),
+]
+
+# Serving engines bring collectives of their own, whose names mention no library.
+_COLLECTIVE = (
+    r"(?i).*([nr]ccl|msccl|nvshmem|deep_ep::|cross_device_reduce"
+    r"|all_?gather|reduce_?scatter|all_?to_?all|(?<![a-z])all_?reduce|shot_?all_?reduce)"
+)
+KERNEL_RULES = [
+    Rule(Kind.KERNEL, "triton_"),  # named after the ops that were fused, not after what it does
+    Rule(Kind.KERNEL, _COLLECTIVE, activity=Activity.COLLECTIVE),
+    Rule(Kind.KERNEL),
+]
+
+COPY_RULES = [
+    Rule(Kind.MEMCPY, r"(?i).*(H(to|2)[DA]|Host.?to.?(Device|Array))", activity=Activity.INPUT),
+    Rule(Kind.MEMCPY, r"(?i).*([DA](to|2)H|(Device|Array).?to.?Host)", activity=Activity.OUTPUT),
+    Rule(Kind.MEMCPY, r"(?i).*(H(to|2)H|Host.?to.?Host)", activity=Activity.HOST_COMPUTE),
+    Rule(Kind.MEMCPY),
+]
+
+# For producers that put all device work in one category.
+DEVICE_RULES = [
+    Rule(Kind.MEMSET, r"(?i)memset"),
+    *(
+        Rule(rule.kind, rf"(?i)(?=memcpy){rule.name.removeprefix('(?i)')}", activity=rule.activity)
+        for rule in COPY_RULES
+    ),
+    *KERNEL_RULES,
+]

@@ -1,0 +1,149 @@
+"""PyTorch's profiler (Kineto), from 2021 on, for CUDA and ROCm."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tracekit.arrays import MISSING, Columns, row_count, select
+from tracekit.joins import group_rows
+from tracekit.recording import FlowEnd, Recording, Trait
+from tracekit.schema import DEVICE_WORK, Activity, Kind
+
+from . import cuda
+from .rules import Rule, apply_rules, tracks_with, within
+from .survey import Survey
+
+NAME = "pytorch"
+
+_COMPILING = (
+    r".*\(dynamo_timed\)$|(entire_frame_compile|entire_backward_compile|backend_compile"
+    r"|inductor_compile|dynamo)$"
+)
+# These are ranges whatever category they were recorded under.
+RANGE_RULES = [
+    Rule(Kind.STEP, r"ProfilerStep#\d+$", op_type="ProfilerStep*"),
+    Rule(Kind.ANNOTATION, r"enumerate\(Data(Loader|Pipe)\)", activity=Activity.INPUT),
+    Rule(Kind.ANNOTATION, r"Optimizer\.\w+#"),
+    # A collective's range ends on another thread than it starts on. NCCL's only queues a kernel.
+    Rule(Kind.ANNOTATION, r"(gloo|mpi):\w", activity=Activity.COLLECTIVE, traits=Trait.DETACHED),
+    Rule(Kind.ANNOTATION, r"(nccl|xccl|ucc):\w", traits=Trait.DETACHED),
+]
+OP_RULES = [
+    Rule(Kind.OP, _COMPILING, activity=Activity.COMPILE),
+    Rule(
+        Kind.OP,
+        r"(aten::(is_leaf|output_nr|_version)|profiler::_record_function_(enter(_new)?|exit))$",
+        traits=Trait.DETACHED | Trait.UNCOUNTED,
+    ),
+    Rule(
+        Kind.OP,
+        r"autograd::engine::evaluate_function: |(?!aten::)\S*Backward\w{0,8}$"
+        r"|torch::autograd::(Copy|CppNode)",
+        traits=Trait.BACKWARD,
+    ),
+    Rule(Kind.OP),
+]
+_ANNOTATION_RULES = [
+    Rule(Kind.ANNOTATION, _COMPILING, activity=Activity.COMPILE),
+    Rule(Kind.ANNOTATION),
+]
+_OPS = r"(cpu_op|Operator)$"
+_RULES = [
+    *within(RANGE_RULES, r"(user_annotation|Operator)$"),
+    # Some versions record these ranges as ops.
+    *within([r if r.kind == Kind.STEP else replace(r, kind=Kind.OP) for r in RANGE_RULES], _OPS),
+    *within(OP_RULES, _OPS),
+    *within(_ANNOTATION_RULES, r"user_annotation$"),
+    Rule(Kind.PYTHON, category=r"python_function$"),
+    *within(cuda.API_RULES, r"(\w+_(runtime|driver)|Runtime)$"),
+    *within(cuda.KERNEL_RULES, r"[Kk]ernel$"),
+    *within(cuda.COPY_RULES, r"(gpu_memcpy|Memcpy)$"),
+    Rule(Kind.MEMSET, category=r"(gpu_memset|Memset)$"),
+    Rule(Kind.SYNC, category=r"cuda_(sync|event)$"),
+    Rule(Kind.META, category=r"(Trace|overhead|gpu_user_annotation|cuda_profiler_range)$"),
+]
+_OWN_CATEGORIES = {
+    *("cpu_op", "user_annotation", "python_function", "cpu_instant_event", "Operator"),
+    *("cuda_runtime", "cuda_driver", "kernel", "gpu_memcpy", "gpu_memset"),
+}
+_LAUNCH_FLOWS = r"ac2g|async|async_cpu_to_gpu"
+_SYNC_TID_OFFSET = 1_000_000
+# c10::DeviceType
+_DEVICE_TYPES = {0: "cpu", 1: "gpu", 2: "cpu", 5: "cpu", 6: "gpu", 12: "gpu", 13: "gpu"}
+
+
+def recognises(survey: Survey) -> bool:
+    oldest = survey.has_correlations and bool(survey.categories & {"Kernel", "Runtime"})
+    return oldest or bool(survey.categories & _OWN_CATEGORIES) or "Spans" in survey.pids
+
+
+def _integer(value: Any, limit: int = 2**31) -> int | None:
+    return int(value) if re.fullmatch(r"[0-9]+", str(value)) and int(value) < limit else None
+
+
+def _device_row(found: dict[str, Any]) -> dict[str, Any]:
+    major = found.get("computeMajor", found.get("major"))
+    minor = found.get("computeMinor", found.get("minor"))
+    return {
+        "device": f"gpu:{found.get('id')}",
+        "name": str(found.get("name") or "") or None,
+        "memory_bytes": _integer(found.get("totalGlobalMem"), 2**63),
+        "compute_capability": None if major is None else f"{major}.{minor}",
+        "sm_count": _integer(found.get("numSms", found.get("multiProcessorCount"))),
+        "properties": json.dumps(found, separators=(",", ":")),
+    }
+
+
+def _read_header(recording: Recording) -> None:
+    header = recording.metadata
+    recording.epoch_ns = _integer(header.get("baseTimeNanoseconds"), 2**62) or 0
+    recording.host = str(header["host_name"]) if header.get("host_name") else None
+    if isinstance(job := header.get("distributedInfo"), dict):
+        recording.rank = _integer(job.get("rank"))
+        recording.world_size = _integer(job.get("world_size"))
+    for key in ("deviceProperties", "computeProperties"):
+        if isinstance(header.get(key), list):
+            recording.devices += [_device_row(d) for d in header.pop(key) if isinstance(d, dict)]
+
+
+def add_memory(recording: Recording, records: Columns) -> None:
+    if not row_count(records):
+        return
+    kind, index = records.pop("device_type"), records.pop("device_id")
+    groups, rows = group_rows(kind, index)
+    names = []
+    for code, number in zip(kind[rows].tolist(), index[rows].tolist(), strict=True):
+        name = "cpu" if code == MISSING else _DEVICE_TYPES.get(code, f"device{code}")
+        names.append(name if name == "cpu" else f"{name}:{max(number, 0)}")
+    records["device"] = recording.strings.add_all(names)[groups]
+    records["allocator"] = np.full(len(groups), recording.strings.add(NAME), np.int32)
+    recording.memory = records
+
+
+def _name_streams(recording: Recording) -> None:
+    for index in tracks_with(recording, *DEVICE_WORK, Kind.SYNC):
+        track = recording.tracks[index]
+        track.device = f"gpu:{track.pid}"
+        stream = _integer((track.tid or "").removeprefix("stream "))
+        track.stream = None if stream is None else stream % _SYNC_TID_OFFSET
+
+
+def interpret(recording: Recording, survey: Survey) -> None:
+    _read_header(recording)
+    apply_rules(recording, _RULES)
+    _name_streams(recording)
+    events, ends, strings = recording.events, recording.flow_ends, recording.strings
+    bookkeeping = [track.pid in ("Traces", None) for track in recording.tracks]
+    markers = np.flatnonzero(
+        recording.of_kind(Kind.INSTANT) & np.array(bookkeeping, bool)[events["track"]]
+    )
+    is_marker = strings.matches(events["name"][markers], r"Iteration Start: .*|Record Window End")
+    events["kind"][markers[is_marker]] = Kind.META
+
+    if survey.has_correlations:  # a launch arrow only repeats the correlation as its id
+        ends = recording.flow_ends = select(ends, ~strings.matches(ends["category"], _LAUNCH_FLOWS))
+    to_backward = strings.matches(ends["category"], "fwdbwd|forward_backward")
+    ends["role"][to_backward] |= int(FlowEnd.FORWARD_TO_BACKWARD)

@@ -1,0 +1,93 @@
+"""Tables of rules that turn a span's names into its kind and activity."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from tracekit.arrays import Array
+from tracekit.joins import group_rows
+from tracekit.recording import Recording, Trait
+from tracekit.schema import OP_KINDS, Activity, Kind
+
+_USUAL_ACTIVITY = {
+    Kind.OP: Activity.HOST_COMPUTE,
+    Kind.API: Activity.HOST_COMPUTE,
+    Kind.SPAN: Activity.HOST_COMPUTE,
+    Kind.KERNEL: Activity.DEVICE_COMPUTE,
+    Kind.MEMSET: Activity.DEVICE_COMPUTE,
+    Kind.GRAPH: Activity.DEVICE_COMPUTE,
+    Kind.MEMCPY: Activity.DEVICE_TO_DEVICE,
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The first rule whose patterns all match, each from the start of its text, decides."""
+
+    kind: Kind
+    name: str = ""
+    category: str = ""
+    lane: str = ""  # matches what the producer's module calls the span's track
+    activity: Activity | None = None  # None: the usual one for the kind
+    traits: Trait = Trait.NONE
+    op_type: str | None = None  # a template for the match of `name`; by default an op's own name
+
+
+def within(rules: Sequence[Rule], category: str = "", lane: str = "") -> list[Rule]:
+    """The rules, narrowed to some categories or lanes."""
+    return [replace(rule, category=category, lane=lane) for rule in rules]
+
+
+def apply_rules(recording: Recording, rules: Sequence[Rule], lanes: Array | None = None) -> None:
+    """Classify every span, once per distinct name. `lanes` has a string id for each event."""
+    events, strings = recording.events, recording.strings
+
+    @cache
+    def candidates(category: int, lane: int) -> list[tuple[re.Pattern[str], Rule]]:
+        return [
+            (re.compile(rule.name, re.S), rule)
+            for rule in (*rules, Rule(Kind.SPAN))
+            if re.match(rule.category, strings[category]) and re.match(rule.lane, strings[lane])
+        ]
+
+    def classify(name: str, kind: int, category: int, lane: int) -> tuple[list[int], str | None]:
+        if kind != Kind.SPAN:
+            return [kind, Activity.NONE, Trait.NONE], None
+        found, rule = next(
+            (found, rule)
+            for pattern, rule in candidates(category, lane)
+            if (found := pattern.match(name))
+        )
+        usual = _USUAL_ACTIVITY.get(rule.kind, Activity.NONE)
+        activity = usual if rule.activity is None else rule.activity
+        op_type = name if rule.kind in OP_KINDS else None
+        op_type = found.expand(rule.op_type) if rule.op_type else op_type
+        return [rule.kind, activity, rule.traits], op_type
+
+    keys = [events["name"], events["category"].astype(np.int64) << 8 | events["kind"]]
+    groups, rows = group_rows(*keys, *([] if lanes is None else [lanes]))
+    names, name_index = strings.distinct(events["name"][rows])
+    lane_ids = np.zeros(len(rows), np.int32) if lanes is None else lanes[rows]
+    columns = (name_index, events["kind"][rows], events["category"][rows], lane_ids)
+    meanings = [
+        classify(names[name], kind, category, lane)
+        for name, kind, category, lane in zip(*(c.tolist() for c in columns), strict=True)
+    ]
+    codes = np.array([codes for codes, _ in meanings], np.uint8).reshape(-1, 3)
+    for index, column in enumerate(("kind", "activity", "traits")):
+        events[column] = codes[:, index].take(groups)
+    events["op_type"] = strings.add_all([op_type for _, op_type in meanings]).take(groups)
+
+
+def lanes_of_tracks(recording: Recording, texts: Sequence[str | None]) -> Array:
+    """A lane for each event, from a text for each track."""
+    lanes: Array = recording.strings.add_all(texts)[recording.events["track"]]
+    return lanes
+
+
+def tracks_with(recording: Recording, *kinds: Kind) -> list[int]:
+    tracks = recording.events["track"][recording.of_kind(*kinds)]
+    return [int(track) for track in np.flatnonzero(np.bincount(tracks))]

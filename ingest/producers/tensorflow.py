@@ -1,0 +1,126 @@
+"""TensorFlow's `timeline.json`: one process for each device or stream, one span for each node."""
+
+import json
+import re
+
+import numpy as np
+
+from tracekit.arrays import Array, no_rows
+from tracekit.joins import group_rows, latest_match
+from tracekit.kernels.interning import NO_TEXT
+from tracekit.recording import Recording, Trait
+from tracekit.schema import DEVICE_WORK, Activity, Kind
+
+from ..args import text_args
+from . import cuda
+from .rules import Rule, apply_rules, lanes_of_tracks, within
+from .survey import Survey
+from .tensorflow_tensors import move_tensors_to_memory
+
+NAME = "tensorflow"
+
+# Matched against op types. The executor runs nodes side by side, so they never nest.
+OP_RULES = [
+    Rule(
+        Kind.OP,
+        r"IteratorGetNext|QueueDequeue|(MultiDevice)?IteratorGet",
+        activity=Activity.INPUT,
+        traits=Trait.FLAT,
+    ),
+    Rule(Kind.OP, r"Horovod|Collective|Nccl", activity=Activity.COLLECTIVE, traits=Trait.FLAT),
+    Rule(Kind.OP, r"_?(Host)?Recv(Tensor)?$", activity=Activity.OTHER, traits=Trait.FLAT),
+    Rule(Kind.OP, traits=Trait.FLAT),
+]
+_RULES = [
+    Rule(Kind.META, lane="copy"),
+    *within(OP_RULES, lane="host"),
+    *within(cuda.COPY_RULES, lane="memcpy"),
+    *within(cuda.DEVICE_RULES, lane="stream|all"),
+    Rule(Kind.SPAN, traits=Trait.FLAT),
+]
+_DEVICE = re.compile(r"(?i)[/:](cpu|gpu|tpu):(\d+)")
+# The listings of GPU work, the most exact first.
+_LISTINGS = {"stream": r"/stream[:#](\d+)", "memcpy": r"/memcpy", "all": r"/stream:all"}
+_LANES = {**_LISTINGS, "thread": r"^/host:", "host": r" Compute$"}
+
+
+def recognises(survey: Survey) -> bool:
+    return "Op" in survey.categories and any(p.endswith(" Compute") for p in survey.processes)
+
+
+def _lane(process: str) -> str:
+    return next((lane for lane, pattern in _LANES.items() if re.search(pattern, process)), "other")
+
+
+def _device(process: str | None) -> str | None:
+    found = _DEVICE.search(process or "")
+    return found and f"{found[1].lower()}:{found[2]}"
+
+
+def _count_gpu_work_once(recording: Recording, node: Array, lanes: Array) -> None:
+    """Keep each piece of work in its most exact listing, and move the others to the lane `copy`."""
+    events, strings = recording.events, recording.strings
+    exactness = strings.evaluate(lanes, [*_LANES, "other"].index, np.int8)
+    rows = np.flatnonzero(exactness < len(_LISTINGS))
+    devices = lanes_of_tracks(recording, [track.device for track in recording.tracks])
+    keys = (devices, node, events["start"], events["dur"])
+    work, firsts = group_rows(*(key[rows] for key in keys))
+    best = np.full(len(firsts), len(_LISTINGS), np.int8)
+    np.minimum.at(best, work, exactness[rows])
+    is_copy = np.isin(work, work[lanes[rows] == strings.add("memcpy")])
+    lanes[rows[is_copy]] = strings.add("memcpy")
+    lanes[rows[exactness[rows] > best[work]]] = strings.add("copy")
+
+
+def _add_graph(recording: Recording, ops: Array) -> None:
+    events, strings = recording.events, recording.strings
+    for row in ops[group_rows(events["name"][ops])[1]].tolist():
+        name = strings[events["name"][row]]
+        device = _device(recording.tracks[events["track"][row]].process)
+        op_type = strings[events["op_type"][row]]
+        recording.graph_nodes.append({"name": name, "op_type": op_type, "device": device})
+        for key, source in json.loads(strings[events["args"][row]] or "{}", parse_int=str).items():
+            slot = re.fullmatch(r"input(\d{1,9})", key, re.A)
+            found = re.fullmatch(r"(\^?)(.+?)(?::(\d{1,9}))?", str(source), re.A)
+            if slot and found:
+                output = None if found[1] else int(found[3] or 0)
+                edge = {"from_node": found[2], "to_node": name, "output": output}
+                recording.graph_edges.append({**edge, "input": int(slot[1])})
+
+
+def _node_name(label: str) -> str:
+    """Newer versions label GPU work `node:Type#id=7#@@kernel`."""
+    return re.split(r"@@|#|:(?=[A-Z_]\w*(?:$|[#@]))", label)[0]
+
+
+def interpret(recording: Recording, survey: Survey) -> None:
+    events, strings = recording.events, recording.strings
+    track_lanes = [_lane(track.process or "") for track in recording.tracks]
+    for track, lane in zip(recording.tracks, track_lanes, strict=True):
+        if lane in _LISTINGS:
+            stream = re.search(_LISTINGS["stream"], track.process or "")
+            track.device, track.stream = _device(track.process), stream and int(stream[1][:18])
+
+    node, op_type = text_args(strings, events["args"], "name", "op")
+    is_node = recording.of_kind(Kind.SPAN) & (node != NO_TEXT)
+    lanes = lanes_of_tracks(recording, track_lanes)
+    op_type = np.where(is_node & (op_type != NO_TEXT), op_type, events["name"])
+    node = np.where(is_node, node, events["name"])
+    _count_gpu_work_once(recording, node, lanes)
+    events["name"] = op_type  # the rules speak of op types
+    apply_rules(recording, _RULES, lanes)
+    events["name"] = node
+    events["op_type"][is_node] = op_type[is_node]
+    node = strings.rewrite(node, _node_name)
+    events["scope"][is_node] = strings.rewrite(
+        node[is_node], lambda n: n.rpartition("/")[0] or None
+    )
+
+    ops = np.flatnonzero(recording.of_kind(Kind.OP))
+    work = np.flatnonzero(recording.of_kind(*DEVICE_WORK))
+    events["launcher"] = no_rows(len(node))
+    events["launcher"][work] = latest_match(
+        ops, node, events["start"], node[work], events["start"][work]
+    )
+    _add_graph(recording, ops)
+    move_tensors_to_memory(recording)

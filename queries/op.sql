@@ -1,0 +1,73 @@
+-- The op view. $selected stands for the test of --rank and --step.
+
+-- One pass over the events. An op that merely re-dispatches its parent is not `counted`: it adds
+-- its self time, but no call and no total, as in PyTorch's key_averages().
+CREATE TEMP TABLE by_name AS
+SELECT
+    CASE
+        WHEN kind IN ('op', 'annotation', 'step') THEN 'op'
+        WHEN kind IN ('api', 'span') THEN kind
+        ELSE 'device'
+    END AS role,
+    CASE WHEN role = 'op' THEN op_type WHEN role <> 'device' THEN name END AS label,
+    count(*) FILTER (counted) AS calls,
+    sum(self_ns) AS self_ns,
+    sum(dur_ns) FILTER (counted) AS total_ns,
+    count(dur_ns) FILTER (counted) AS timed_calls,
+    sum(device_ns) AS device_ns,
+    sum(total_device_ns) FILTER (counted) AS total_device_ns,
+    sum(self_host_bytes) AS self_host_bytes,
+    sum(total_host_bytes) FILTER (counted) AS total_host_bytes,
+    sum(self_device_bytes) AS self_device_bytes,
+    sum(total_device_bytes) FILTER (counted) AS total_device_bytes
+FROM events
+WHERE kind IN ('op', 'annotation', 'step', 'api', 'span', 'kernel', 'memcpy', 'memset', 'graph')
+    AND $selected
+GROUP BY role, label;
+
+-- Allocations and frees outside every op get a row of their own, so that memory adds up.
+INSERT INTO by_name BY NAME
+SELECT
+    'op' AS role,
+    '[memory]' AS label,
+    count(*) AS calls,
+    0 AS self_ns,
+    0 AS total_ns,
+    sum(size_bytes) FILTER (device = 'cpu') AS self_host_bytes,
+    sum(size_bytes) FILTER (device <> 'cpu') AS self_device_bytes,
+    self_host_bytes AS total_host_bytes,
+    self_device_bytes AS total_device_bytes
+FROM memory_events
+WHERE event_id IS NULL AND $selected
+HAVING count(*) > 0;
+
+CREATE TEMP TABLE whole AS
+SELECT
+    sum(self_ns) FILTER (role <> 'device') AS host_ns,
+    sum(self_ns) FILTER (role = 'op') AS op_host_ns,
+    sum(total_ns) FILTER (role = 'device') AS all_device_ns,
+    all_device_ns - coalesce(sum(device_ns), 0) AS device_without_op_ns,
+    device_without_op_ns / nullif(all_device_ns, 0) AS device_without_op_share,
+    -- A trace with no ops, such as a compiler's, is summed by the names of its spans.
+    count(*) FILTER (role = 'op') = 0 AS spans_are_ops
+FROM by_name;
+
+CREATE TEMP VIEW listed AS
+SELECT
+    by_name.*,
+    label AS name,
+    role = 'op' OR (role = 'span' AND spans_are_ops) AS is_op,
+    total_ns // nullif(timed_calls, 0) AS mean_ns,
+    self_ns / nullif(host_ns, 0) AS self_share,
+    -- Recursion, or a wait that another thread's time covers, can make a total exceed the whole.
+    CASE WHEN total_ns > host_ns THEN 1 ELSE total_ns / nullif(host_ns, 0) END AS total_share,
+    device_ns / nullif(all_device_ns, 0) AS device_share
+FROM by_name, whole
+WHERE role <> 'device' AND calls > 0;
+
+CREATE TEMP VIEW ops AS FROM listed WHERE is_op;
+
+CREATE TEMP VIEW runtime AS FROM listed WHERE NOT is_op;
+
+CREATE TEMP VIEW totals AS
+SELECT host_ns, op_host_ns, all_device_ns AS device_ns, device_without_op_ns FROM whole;

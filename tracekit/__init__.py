@@ -1,0 +1,22 @@
+"""Turn machine-learning profiles into Parquet tables, and report on them offline.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from tracekit.api import Run, Store, load
+from tracekit.errors import InputError, QueryError, StoreError, TracekitError, UsageError
+from tracekit.report import Report
+from tracekit.version import VERSION as __version__
+
+__all__ = [
+    "InputError",
+    "QueryError",
+    "Report",
+    "Run",
+    "Store",
+    "StoreError",
+    "TracekitError",
+    "UsageError",
+    "__version__",
+    "load",
+]

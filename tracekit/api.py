@@ -1,0 +1,166 @@
+"""Stores and runs. Whatever a command does, it does through these."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracekit.errors import StoreError, UsageError
+from tracekit.report import Report
+from tracekit.store.catalog import Catalog
+from tracekit.store.manifest import Manifest
+from tracekit.store.views_sql import init_script
+from tracekit.views import DEFAULT_VIEW, Selection, build_report
+
+if TYPE_CHECKING:
+    import polars as pl
+    from duckdb import DuckDBPyRelation
+
+StrPath = str | os.PathLike[str]
+
+
+class Run:
+    """One ingest's tables. Get one from `load` or from a `Store`."""
+
+    def __init__(self, catalog: Catalog, manifest: Manifest) -> None:
+        self._catalog, self._manifest = catalog, manifest
+
+    @property
+    def name(self) -> str:
+        return self._manifest.name
+
+    @property
+    def path(self) -> Path:
+        """The folder of its Parquet files."""
+        return self._catalog.folder(self._manifest)
+
+    @property
+    def ranks(self) -> list[int]:
+        return list(self._manifest.ranks)
+
+    def report(
+        self,
+        view: str = DEFAULT_VIEW,
+        *,
+        rank: int | None = None,
+        step: int | None = None,
+        limit: int | None = None,
+        order_by: str | None = None,
+    ) -> Report:
+        """One view of the run. Without a `limit`, or with 0, its tables have all their rows."""
+        selection = Selection(rank, step, limit or None, order_by)
+        return build_report(self._catalog, self._manifest, view, selection)
+
+    def sql(self, query: str) -> "pl.DataFrame":
+        """Query the run's tables; `all_runs.events` and the like span the store."""
+        import polars as pl
+
+        with self._query(query) as result:
+            return pl.DataFrame() if result is None else result.pl()
+
+    def shell(self) -> int:
+        """Open DuckDB's shell on the run, and return its exit status."""
+        script = init_script(self._catalog.root, self._manifest, self._catalog.runs())
+        with tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
+            init = Path(folder, "init.sql")
+            init.write_text(script, encoding="utf-8")
+            return subprocess.call([sys.executable, "-m", "duckdb_cli", "-init", str(init)])
+
+    @contextmanager
+    def _query(self, query: str) -> "Iterator[DuckDBPyRelation | None]":
+        from tracekit.store.session import open_session
+
+        if not query.strip("; \t\r\n"):
+            raise UsageError("the query is empty")
+        spans_runs = bool(re.search(r"all_runs|show\s+all", query, re.I))
+        with open_session(self._catalog, self._manifest, all_runs=spans_runs) as connection:
+            yield connection.sql(query)
+
+    def __repr__(self) -> str:
+        return f"<tracekit.Run {self.name!r}: {self._manifest.event_count:,} events>"
+
+
+class Store:
+    """A folder of runs: `path`, else `$TRACEKIT_STORE`, else `./.tracekit`.
+
+    The folder is made by the first ingest.
+    """
+
+    def __init__(self, path: StrPath | None = None) -> None:
+        chosen = path or os.environ.get("TRACEKIT_STORE") or ".tracekit"
+        self._catalog = Catalog(Path(os.path.expanduser(chosen)).absolute())
+
+    @property
+    def path(self) -> Path:
+        return self._catalog.root
+
+    def ingest(
+        self,
+        *paths: StrPath,
+        run: str | None = None,
+        replace: bool = False,
+        strict: bool = False,
+        step_marker: str | None = None,
+        jobs: int | None = None,
+        on_progress: Callable[[float], None] | None = None,
+    ) -> Run:
+        """Make one run of files, folders or glob patterns, and make it the latest.
+
+        Files that are already stored with the same options are not read again. Repairs, drops and
+        guesses go to the `diagnostics` table and the `tracekit` logger.
+        """
+        from tracekit.ingestion import Request, ingest
+
+        files = [Path(os.path.expanduser(path)) for path in paths]
+        progress = on_progress or (lambda fraction: None)
+        request = Request(files, run, replace, strict, step_marker, jobs, progress)
+        return Run(self._catalog, ingest(self._catalog, request))
+
+    def run(self, name: str | None = None) -> Run:
+        """The run of that name, or the latest."""
+        return Run(self._catalog, self._catalog.find(name))
+
+    def runs(self) -> list[Run]:
+        """Every run, the latest last."""
+        return [Run(self._catalog, manifest) for manifest in self._catalog.runs()]
+
+    def remove(self, *names: str) -> None:
+        """Delete runs. If one of the names is unknown, none is deleted."""
+        wanted = {self._catalog.find(name).name for name in names}
+        if wanted:
+            with self._catalog.locked():
+                for manifest in self._catalog.all_manifests():
+                    if manifest.name in wanted:
+                        self._catalog.discard(manifest)
+
+    def __repr__(self) -> str:
+        return f"tracekit.Store({str(self.path)!r})"
+
+
+def load(
+    source: StrPath | None = None,
+    *more: StrPath,
+    store: Store | StrPath | None = None,
+    strict: bool = False,
+    step_marker: str | None = None,
+    jobs: int | None = None,
+) -> Run:
+    """The run that holds these files, ingested if need be; or the run of that name; or the latest.
+
+    A path that exists wins over a run of the same name.
+    """
+    store = store if isinstance(store, Store) else Store(store)
+    if source is None:
+        return store.run()
+    if isinstance(source, str) and not more and not os.path.exists(source):
+        try:
+            return store.run(source)
+        except StoreError:
+            if not re.search(r"[./\\*?]", source):
+                raise
+    return store.ingest(source, *more, strict=strict, step_marker=step_marker, jobs=jobs)

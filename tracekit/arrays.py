@@ -1,0 +1,64 @@
+"""Array types, and a table of equally long numpy columns."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+Mask: TypeAlias = NDArray[np.bool_]
+Columns: TypeAlias = dict[str, Array]
+
+MISSING = -(2**63)
+"""In an int64 column: the trace did not record this value."""
+NO_ROW = -1
+"""In a column of row numbers: there is no such row."""
+
+
+def row_count(table: Mapping[str, Array]) -> int:
+    return len(next(iter(table.values()), ()))
+
+
+def select(table: Mapping[str, Array], rows: Array) -> Columns:
+    """The rows that a mask or a list of row numbers picks."""
+    return {name: column[rows] for name, column in table.items()}
+
+
+def no_rows(count: int) -> Array:
+    return np.full(count, NO_ROW, np.int32)
+
+
+def follow(rows: Array, targets: Array, default: int = NO_ROW) -> Array:
+    """`targets[rows]`, with `default` wherever `rows` is `NO_ROW`."""
+    if not len(targets):
+        return np.full(len(rows), default, targets.dtype)
+    found: Array = targets[rows]
+    found[rows == NO_ROW] = default
+    return found
+
+
+class GrowingColumns:
+    """Columns that are appended to in batches. An int64 column may be absent from a batch."""
+
+    def __init__(self) -> None:
+        # A bytearray grows in place, where joining the batches would need twice the memory.
+        self._buffers: dict[str, bytearray] = {}
+        self._types: dict[str, np.dtype[Any]] = {}
+        self._rows = 0
+
+    def append(self, batch: Columns) -> None:
+        for name, values in batch.items():
+            self._types.setdefault(name, values.dtype)
+            self._padded(name).extend(values.data)
+        self._rows += row_count(batch)
+
+    def finish(self) -> Columns:
+        return {name: np.frombuffer(self._padded(name), kind) for name, kind in self._types.items()}
+
+    def _padded(self, name: str) -> bytearray:
+        buffer = self._buffers.setdefault(name, bytearray())
+        if absent := self._rows - len(buffer) // self._types[name].itemsize:
+            buffer.extend(np.full(absent, MISSING).data)
+        return buffer

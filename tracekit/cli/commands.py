@@ -1,0 +1,215 @@
+"""The commands. Each turns its arguments into a call of the API, and prints the result."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tracekit.api import Run, Store
+from tracekit.cli import options as opt
+from tracekit.cli.console import emit, progress_bar, standard_output
+from tracekit.cli.options import Format, row_limit
+from tracekit.cli.query_table import query_table
+from tracekit.render import Document
+from tracekit.render.cells import duration, harmless, size
+from tracekit.results import Field, ResultTable
+from tracekit.version import VERSION
+from tracekit.views import DEFAULT_VIEW, VIEWS, find_view
+
+app = typer.Typer(
+    help="Turn machine-learning profiles into Parquet tables, and report on them offline.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_QUERY_ROWS = 50
+_RUN_FIELDS = (
+    Field("name", "Run", "text"),
+    Field("latest", "Latest", "text", 3),
+    Field("ingested_at", "Ingested", "text", 2),
+    Field("ranks", "Ranks", "count"),
+    Field("events", "Events", "count"),
+    Field("dur_ns", "Length", "ns"),
+    Field("size_bytes", "Size", "bytes", 1),
+    Field("sources", "Files", "text", 4),
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tracekit {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    context.obj = store
+
+
+def _store(context: typer.Context, given: Path | None) -> Store:
+    """--store may come before or after the command's name."""
+    return Store(given or context.obj)
+
+
+def _ingest(store: Store, paths: list[str], **options: Any) -> Run:
+    with progress_bar("Ingesting") as on_progress:
+        return store.ingest(*paths, on_progress=on_progress, **options)
+
+
+@app.command()
+def ingest(
+    context: typer.Context,
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files, folders or glob patterns.")
+    ],
+    run: Annotated[
+        str | None,
+        typer.Option("--run", metavar="NAME", help="The run's name. Default: from the files."),
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace the run of that name, if there is one.")
+    ] = False,
+    strict: opt.StrictOption = False,
+    step_marker: opt.StepMarkerOption = None,
+    jobs: opt.JobsOption = None,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Convert traces into one run of the store."""
+    reading = {"strict": strict, "step_marker": step_marker, "jobs": jobs}
+    made = _ingest(_store(context, store), paths, run=run, replace=replace, **reading)._manifest
+    ranks = f" on {len(made.ranks):,} ranks" if len(made.ranks) > 1 else ""
+    events = f"{made.event_count:,} event{'s' * (made.event_count != 1)}"
+    with standard_output():
+        print(
+            f"{harmless(made.name)}: {events}{ranks} over {duration(made.dur_ns)}, "
+            f"stored in {size(made.size_bytes)}"
+        )
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[PATH]...", help="Traces to ingest first.")
+    ] = None,
+    view: opt.ViewOption = DEFAULT_VIEW,
+    run: opt.RunOption = None,
+    rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
+    order_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Sort the main table by this column.")
+    ] = None,
+    limit: opt.LimitOption = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this table. For csv: the first.")
+    ] = None,
+    format: opt.FormatOption = Format.table,
+    output: opt.OutputOption = None,
+    strict: opt.StrictOption = False,
+    step_marker: opt.StepMarkerOption = None,
+    jobs: opt.JobsOption = None,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Print a view of a run."""
+    find_view(view)  # before a long ingest
+    runs = _store(context, store)
+    if paths:
+        chosen = _ingest(runs, paths, run=run, strict=strict, step_marker=step_marker, jobs=jobs)
+    elif step_marker is not None:
+        raise typer.BadParameter(
+            "it applies to an ingest: give the trace", param_hint="--step-marker"
+        )
+    else:
+        chosen = runs.run(run)
+    rows = row_limit(limit, format)
+    result = chosen.report(view, rank=rank, step=step, limit=rows, order_by=order_by)
+    emit(result._document.only(table), format, output)
+
+
+@app.command()
+def sql(
+    context: typer.Context,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL.")],
+    run: opt.RunOption = None,
+    limit: opt.LimitOption = None,
+    format: opt.FormatOption = Format.table,
+    output: opt.OutputOption = None,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Run a query on a run's tables."""
+    with _store(context, store).run(run)._query(query) as result:
+        if result is not None:
+            table = query_table(result, row_limit(limit, format, _QUERY_ROWS))
+            emit(Document([table]), format, output)
+
+
+@app.command()
+def shell(
+    context: typer.Context,
+    run: opt.RunOption = None,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Open DuckDB's shell on a run's tables."""
+    raise typer.Exit(_store(context, store).run(run).shell())
+
+
+@app.command()
+def runs(
+    context: typer.Context,
+    format: opt.FormatOption = Format.table,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """List the runs in the store, the latest last."""
+    chosen = _store(context, store)
+    found = [run._manifest for run in chosen.runs()]
+    for_people = format in (Format.table, Format.markdown)
+    rows = [
+        (
+            run.name,
+            "*" * (run is found[-1]) if for_people else run is found[-1],
+            run.ingested_at[:16].replace("T", " ") + " UTC" if for_people else run.ingested_at,
+            len(run.ranks),
+            run.event_count,
+            run.dur_ns,
+            run.size_bytes,
+            ", ".join(map(os.path.basename, run.sources)) if for_people else run.sources,
+        )
+        for run in found
+    ]
+    notes = [] if found else [f"{chosen.path} has no runs. Make one with: tracekit ingest FILE"]
+    emit(Document([ResultTable("runs", _RUN_FIELDS, rows)], notes), format)
+
+
+@app.command()
+def rm(
+    context: typer.Context,
+    names: opt.RunNames,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Delete runs from the store."""
+    _store(context, store).remove(*names)
+
+
+@app.command()
+def views(format: opt.FormatOption = Format.table, debug: opt.DebugOption = False) -> None:
+    """List the views that `report` can print."""
+    fields = (Field("name", "View", "text"), Field("description", "Shows", "text"))
+    rows = [(view.name, view.description) for view in VIEWS.values()]
+    emit(Document([ResultTable("views", fields, rows)]), format)

@@ -1,0 +1,88 @@
+"""Results go to stdout or a file; messages and progress go to stderr."""
+
+import io
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracekit.errors import TracekitError
+from tracekit.render import Document, write
+from tracekit.render.cells import harmless
+
+_SECONDS_BEFORE_PROGRESS = 1.0
+_FILE_WIDTH = 200
+
+
+@dataclass
+class _Settings:
+    debug: bool = False
+
+
+settings = _Settings()
+
+
+def say(label: str, message: str) -> None:
+    # Only an error spans lines: DuckDB points at the fault in the query.
+    lines = message.split("\n") if label == "error" else [message]
+    print(f"{label}: " + "\n".join(map(harmless, lines)), file=sys.stderr)
+
+
+class MessageHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say("warning" if record.levelno >= logging.WARNING else "note", record.getMessage())
+
+
+def emit(document: Document, format: str, output: Path | None = None) -> None:
+    if format == "csv" or (format == "json" and not document.header):
+        for note in document.notes:  # these formats have no place for notes
+            say("note", note)
+    if output:
+        try:
+            with output.open("w", encoding="utf-8", errors="replace") as file:
+                write(document, format, file, _FILE_WIDTH)
+        except OSError as error:
+            raise TracekitError(f"cannot write {output}: {error.strerror}") from error
+        return
+    with standard_output():
+        write(document, format, sys.stdout)
+
+
+@contextmanager
+def standard_output() -> Iterator[None]:
+    """Ends quietly if the reader, such as `head`, has had enough."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        if not isinstance(error, BrokenPipeError):
+            raise TracekitError(f"cannot write the output: {error.strerror}") from error
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None] | None]:
+    """A bar that appears on a terminal once the work has taken a while."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(label, total=1.0)
+    delay = threading.Timer(_SECONDS_BEFORE_PROGRESS, bar.start)
+    delay.start()
+    try:
+        yield lambda fraction: bar.update(task, completed=fraction)
+    finally:
+        delay.cancel()
+        delay.join()
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,94 @@
+"""The options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit.api import Store
+from tracekit.cli.console import settings
+from tracekit.errors import TracekitError
+from tracekit.views import VIEWS
+
+TERMINAL_ROWS = 20
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+
+
+def row_limit(limit: int | None, format: Format, default: int = TERMINAL_ROWS) -> int | None:
+    """People get the top rows, and programs get all."""
+    if limit is None:
+        return default if format in (Format.table, Format.markdown) else None
+    return limit or None
+
+
+def _complete_run(incomplete: str) -> list[str]:
+    try:
+        return [run.name for run in Store().runs() if run.name.startswith(incomplete)]
+    except TracekitError:
+        return []
+
+
+def _complete_view(incomplete: str) -> list[str]:
+    return [name for name in VIEWS if name.startswith(incomplete)]
+
+
+def _set_debug(wanted: bool) -> bool:
+    settings.debug |= wanted
+    return wanted
+
+
+StoreOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--store", metavar="DIR", help="The store. Default: $TRACEKIT_STORE, else ./.tracekit."
+    ),
+]
+RunOption = Annotated[
+    str | None,
+    typer.Option(
+        "--run", metavar="NAME", help="The run. Default: the latest.", autocompletion=_complete_run
+    ),
+]
+RunNames = Annotated[
+    list[str], typer.Argument(metavar="NAME...", help="The runs.", autocompletion=_complete_run)
+]
+ViewOption = Annotated[
+    str,
+    typer.Option(
+        "--view", metavar="VIEW", help="See `tracekit views`.", autocompletion=_complete_view
+    ),
+]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", metavar="FILE", help="Write to a file, not to stdout.")
+]
+LimitOption = Annotated[
+    int | None,
+    typer.Option(
+        "--limit",
+        min=0,
+        metavar="N",
+        help="Rows to show; 0 is all. Default: the top rows, and all for json and csv.",
+    ),
+]
+StrictOption = Annotated[
+    bool, typer.Option("--strict", help="Refuse a damaged file instead of repairing it.")
+]
+StepMarkerOption = Annotated[
+    str | None,
+    typer.Option("--step-marker", metavar="REGEX", help="Spans whose name matches are the steps."),
+]
+JobsOption = Annotated[
+    int | None,
+    typer.Option("--jobs", min=1, metavar="N", help="Threads to ingest with. Default: every core."),
+]
+DebugOption = Annotated[
+    bool, typer.Option("--debug", callback=_set_debug, help="Show the traceback of an error.")
+]

@@ -1,0 +1,48 @@
+"""A user's query result as a table to render."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from tracekit.results import Field, ResultTable
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+_BATCH_ROWS = 10_000
+_NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
+
+
+def _stream(result: "DuckDBPyRelation") -> Iterator[tuple[Any, ...]]:
+    first = result.fetchmany(_BATCH_ROWS)  # so that most errors come before any output
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        batch = first
+        while batch:
+            yield from batch
+            batch = result.fetchmany(_BATCH_ROWS)
+
+    return rows()
+
+
+def query_table(result: "DuckDBPyRelation", limit: int | None) -> ResultTable:
+    """Values are shown exactly. With no limit the rows are streamed, and can be read once."""
+    types = [str(column_type) for column_type in result.types]
+    seen: Counter[str] = Counter()
+    fields = []
+    for name, column_type in zip(result.columns, types, strict=True):
+        unique = f"{name}_{seen[name]}" if seen[name] else name
+        seen[name] += 1
+        is_number = any(word in column_type for word in _NUMBERS) and "[" not in column_type
+        fields.append(Field(unique, unique, "number" if is_number else "text"))
+    if any("TIME ZONE" in column_type for column_type in types):  # Python would need pytz for these
+        casts = ["::VARCHAR" if "TIME ZONE" in column_type else "" for column_type in types]
+        result = result.project(", ".join(f"#{i + 1}{cast}" for i, cast in enumerate(casts)))
+
+    table = ResultTable("result", fields, [], hide_empty_columns=False)
+    if limit is None:
+        table.rows = _stream(result)
+    else:
+        rows = result.limit(limit + 1).fetchall()
+        table.rows, table.omitted_rows = rows[:limit], len(result) - limit if rows[limit:] else 0
+    return table

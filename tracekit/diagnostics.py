@@ -1,0 +1,176 @@
+"""Every kind of repair, drop and guess that tracekit reports, and a tally of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+from tracekit.errors import InputError
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+
+
+class Code(NamedTuple):
+    severity: Severity  # error: data was lost; warning: a figure may be off; info: for the record
+    is_damage: bool  # --strict refuses the file
+    template: str  # {n} is the count, and {s} its plural ending
+
+
+def _lost(template: str) -> Code:
+    return Code("error", True, template)
+
+
+def _repaired(template: str) -> Code:
+    return Code("warning", True, template)
+
+
+def _doubt(template: str) -> Code:
+    return Code("warning", False, template)
+
+
+def _remark(template: str) -> Code:
+    return Code("info", False, template)
+
+
+CODES = {
+    "missing_beginning": _lost("the beginning is missing, so earlier events may be lost"),
+    "missing_ending": _lost("the ending is missing, so later events may be lost"),
+    "broken_record": _lost("skipped {n} unreadable record{s}"),
+    "truncated_record": _lost("skipped {n} record{s} cut off by the end of the file"),
+    "truncated_compression": _lost("the compressed data is cut short"),
+    "corrupt_compression": _lost("the compressed data is corrupt, and was read up to the fault"),
+    "unreadable_file": _lost("skipped the whole file"),
+    "unmatched_end": _lost("dropped {n} end{s} of spans that never began"),
+    "unescaped_quote": _repaired("mended unescaped quotes in {n} string{s}"),
+    "unescaped_backslash": _repaired("mended unescaped backslashes in {n} string{s}"),
+    "control_character": _repaired("mended raw control characters in {n} string{s}"),
+    "invalid_utf8": _repaired("replaced bytes that are not UTF-8 in {n} string{s}"),
+    "missing_value": _repaired("read {n} missing value{s} as null"),
+    "bare_word": _repaired("read {n} unquoted word{s}, such as inf, as text"),
+    "stray_comma": _repaired("ignored {n} stray comma{s}"),
+    "missing_comma": _repaired("supplied {n} missing comma{s}"),
+    "unquoted_key": _repaired("supplied the missing quotes of {n} key{s}"),
+    "skipped_text": _repaired("skipped text that is no part of a trace in {n} place{s}"),
+    "unclosed_span": _repaired("closed {n} unfinished span{s} at the end of the recording"),
+    "mismatched_end": _repaired("closed {n} span{s} with an end that has another name"),
+    "missing_duration": _repaired("stored {n} span{s} with no usable duration"),
+    "missing_time": _repaired("stored {n} record{s} with no usable time"),
+    "stray_time": _repaired("cleared the time of {n} record{s} at zero or far from the rest"),
+    "impossible_duration": _repaired("found {n} span{s} ending days after the rest"),
+    "no_events": _doubt("holds no events"),
+    "event_limit": _doubt(
+        "stops at JAX's limit of a million events; raise TF_PROFILER_TRACE_VIEWER_MAX_EVENTS"
+    ),
+    "work_without_launch": _doubt("has no launch on record for {n} device event{s}"),
+    "launch_without_work": _doubt(
+        "has no kernel on record for {n} launch call{s}, so device time may be too low"
+    ),
+    "work_before_launch": _doubt(
+        "has {n} device event{s} starting before the launch, so host and device clocks differ"
+    ),
+    "unmatched_step_marker": _doubt("has no span that matches --step-marker"),
+    "renumbered_step": _doubt("renumbered {n} step{s} whose number was already taken"),
+    "concurrent_files": _doubt(
+        "overlaps another file of its rank in time; if they are ranks, put rankN in their names"
+    ),
+    "unaligned_clock": _doubt("shares no clock with the other files, so its place is a guess"),
+    "skipped_file": _remark("skipped, as it is not a trace that tracekit reads"),
+    "duplicate_recording": _remark("skipped, as another file records the same work"),
+    "rank_from_name": _remark("took the rank from the file's name"),
+    "missing_ranks": _remark("the run lacks {n} rank{s} of the job"),
+    "open_list": _doubt("the list of events is never closed, so the capture may be unfinished"),
+    "overlapping_spans": _remark("left {n} partly overlapping span{s} unnested"),
+    "unpaired_flow": _remark("dropped {n} flow event{s} with no other end"),
+    "unpaired_async": _remark("stored {n} async event{s} with no other end"),
+    "unknown_phase": _remark("stored {n} event{s} of an unknown phase as instants"),
+    "unusable_counter": _remark("dropped {n} counter value{s} that cannot be read as a number"),
+    "ignored_section": _remark("left out {n} large section{s} beside the events"),
+}
+
+
+@dataclass
+class Diagnostic:
+    """A row of the `diagnostics` table."""
+
+    rank: int | None
+    source: str | None
+    code: str
+    severity: Severity
+    count: int
+    first_offset: int | None
+    message: str
+
+    @property
+    def is_damage(self) -> bool:
+        return self.code in CODES and CODES[self.code].is_damage
+
+
+class Findings:
+    """One source's diagnostics, added up by code."""
+
+    def __init__(self) -> None:
+        self._by_code: dict[str, tuple[int, int | None, str]] = {}
+
+    def add(self, code: str, count: int = 1, offset: int | None = None, detail: str = "") -> None:
+        if count:
+            before, offset, detail = self._by_code.get(code, (0, offset, detail))
+            self._by_code[code] = before + int(count), offset, detail
+
+    def __contains__(self, code: str) -> bool:
+        return code in self._by_code
+
+    def rows(self, source: str | None, rank: int | None = None) -> list[Diagnostic]:
+        rows = []
+        for code, (severity, _, template) in CODES.items():
+            if code in self._by_code:
+                count, offset, detail = self._by_code[code]
+                message = template.format(n=f"{count:,}", s="s" * (count > 1))
+                message += f" ({detail})" if detail else ""
+                rows.append(Diagnostic(rank, source, code, severity, count, offset, message))
+        return rows
+
+
+_MOST_DAMAGED_FILES = 5
+_MOST_NAMES = 10
+
+
+def _placed(row: Diagnostic) -> str:
+    if row.first_offset is None:
+        return row.message
+    return f"{row.message} ({'first at' if row.count > 1 else 'at'} byte {row.first_offset:,})"
+
+
+def refuse_damage(rows: Iterable[Diagnostic]) -> None:
+    """What --strict does."""
+    if damage := [row for row in rows if row.is_damage]:
+        source = damage[0].source
+        found = "; ".join(_placed(row) for row in damage if row.source == source)
+        raise InputError(f"{source} is damaged, so --strict refuses it. Read leniently: {found}")
+
+
+def summarise(rows: Iterable[Diagnostic]) -> list[tuple[Severity, str]]:
+    """Lines to show a person: one for each damaged file, then one for each other finding."""
+    damaged: dict[str | None, list[Diagnostic]] = defaultdict(list)
+    others: dict[str, list[Diagnostic]] = defaultdict(list)
+    for row in rows:
+        row = replace(row, source=row.source and PurePath(row.source).name)
+        (damaged[row.source] if row.is_damage else others[row.code]).append(row)
+    lines: list[tuple[Severity, str]] = [
+        ("warning", f"{source} is damaged: {'; '.join(map(_placed, found))}")
+        for source, found in list(damaged.items())[:_MOST_DAMAGED_FILES]
+    ]
+    if (more := len(damaged) - _MOST_DAMAGED_FILES) > 0:
+        lines.append(("warning", f"{more:,} more damaged: see the diagnostics table"))
+    for code, (first, *rest) in others.items():
+        line = f"{first.source}: {first.message}" if first.source else first.message
+        if rest and code == "skipped_file":
+            names = [str(row.source) for row in (first, *rest)]
+            line = f"{', '.join(names[:_MOST_NAMES])}: {CODES[code].template}"
+            if len(names) > _MOST_NAMES:
+                line += f"; the diagnostics table lists all {len(names):,}"
+        elif rest:
+            line += f"; likewise {len(rest):,} more file{'s' * (len(rest) > 1)}"
+        lines.append((first.severity, line))
+    return sorted(lines, key=lambda line: SEVERITIES.index(line[0]))

@@ -1,0 +1,133 @@
+"""One ingest: reuse the run that already holds these files, or make a new one."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import xxhash
+
+from tracekit.diagnostics import Diagnostic, refuse_damage, summarise
+from tracekit.errors import StoreError, UsageError
+from tracekit.inputs.files import Source, default_run_name, find_sources, printable
+from tracekit.store.catalog import Catalog
+from tracekit.store.manifest import Manifest
+from tracekit.version import VERSION
+
+_log = logging.getLogger("tracekit")
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: Sequence[Path]
+    name: str | None
+    replace: bool
+    strict: bool
+    step_marker: str | None
+    jobs: int | None
+    on_progress: Callable[[float], None]
+
+
+def _step_pattern(request: Request) -> re.Pattern[str] | None:
+    try:
+        return None if request.step_marker is None else re.compile(request.step_marker)
+    except re.error as error:
+        raise UsageError(f"--step-marker is not a regular expression: {error}") from error
+
+
+def _check(request: Request) -> None:
+    if not request.paths:
+        raise UsageError("name at least one file or folder to ingest")
+    if request.name is not None and not (request.name.strip() and request.name.isprintable()):
+        raise UsageError(f"a run's name must be printable text, not {request.name!r}")
+    if request.jobs is not None and request.jobs < 1:
+        raise UsageError(f"--jobs must be at least 1, not {request.jobs}")
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _content_key(sources: Sequence[Source], request: Request) -> str:
+    files = sorted(f"{source.digest}:{source.rank_in_name}" for source in sources)
+    return xxhash.xxh3_128_hexdigest(json.dumps([VERSION, request.step_marker, files]).encode())
+
+
+def _twin(catalog: Catalog, key: str, request: Request) -> Manifest | None:
+    for run in reversed([] if request.replace else catalog.all_manifests()):
+        if run.content_key == key and request.name in (None, run.name, run.requested_name):
+            return run
+    return None
+
+
+def _reuse(catalog: Catalog, run: Manifest, request: Request) -> tuple[Manifest, list[Diagnostic]]:
+    from tracekit.store.session import open_session, stored_diagnostics
+
+    with open_session(catalog, run, ["diagnostics"]) as connection:
+        diagnostics = stored_diagnostics(connection)
+    if request.strict:
+        refuse_damage(diagnostics)
+    if run != catalog.runs()[-1]:
+        with suppress(StoreError), catalog.locked():  # a read-only store can still be reported on
+            run = catalog.make_latest(run)
+    _log.info("these files are already stored, as the run %s", run.name)
+    return run, diagnostics
+
+
+def _build(
+    catalog: Catalog, sources: list[Source], skipped: list[Diagnostic], key: str, request: Request
+) -> tuple[Manifest, list[Diagnostic]]:
+    from tracekit.pipeline import Options, Pipeline
+    from tracekit.store.parquet import RunFiles
+    from tracekit.store.pending import pending_run
+
+    name = request.name or re.sub(r"[\x00-\x1f\x7f]", "_", default_run_name(request.paths, sources))
+    jobs = request.jobs or _usable_cores()
+    options = Options(request.strict, _step_pattern(request), jobs, request.on_progress)
+    pipeline = Pipeline(sources, options)
+    with ExitStack() as stack:
+        if len(sources) == 1:
+            pipeline.read(None)  # so a file that is refused does not even create the store
+        pending = stack.enter_context(pending_run(catalog, name, request.replace))
+        if len(sources) > 1:
+            pipeline.read(pending.scratch)
+        outcome = pipeline.write(RunFiles(pending.folder, pending.name), skipped)
+        manifest = Manifest(
+            id=pending.folder.name,
+            name=pending.name,
+            requested_name=name,
+            content_key=key,
+            sequence=0,
+            ingested_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            tracekit_version=VERSION,
+            sources=[printable(source.path) for source in sources],
+            ranks=outcome.ranks,
+            event_count=outcome.event_count,
+            dur_ns=outcome.dur_ns,
+            size_bytes=outcome.size_bytes,
+        )
+        with catalog.locked():
+            # Another process may have stored the same files meanwhile.
+            manifest = catalog.make_latest(_twin(catalog, key, request) or manifest)
+    return manifest, outcome.diagnostics
+
+
+def ingest(catalog: Catalog, request: Request) -> Manifest:
+    _check(request)
+    _step_pattern(request)
+    sources, skipped = find_sources(request.paths, catalog.root)
+    if request.strict:
+        refuse_damage(skipped)
+    key = _content_key(sources, request)
+    if twin := _twin(catalog, key, request):
+        run, diagnostics = _reuse(catalog, twin, request)
+    else:
+        run, diagnostics = _build(catalog, sources, skipped, key, request)
+    for severity, line in summarise(diagnostics):
+        _log.log(logging.INFO if severity == "info" else logging.WARNING, "%s", line)
+    return run

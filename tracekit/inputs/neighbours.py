@@ -1,0 +1,49 @@
+"""Names the files that people mistake for a trace that tracekit reads."""
+
+import re
+
+_EXPORT_JSON = "export the profile with export_chrome_trace() instead"
+_NOT_YET = "which this version does not read"
+_UNPACK = "unpack it, and ingest what it holds"
+_SIGNS = {
+    rb'\s*\{\s*"schema"\s*:.*"nodes"\s*:': (
+        f"it is a PyTorch execution trace, a graph of ops with no times; {_EXPORT_JSON}"
+    ),
+    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with git lfs pull",
+    rb"NVIDIA Tegra Profiler Report": f"it is an Nsight Systems report, {_NOT_YET}",
+    rb"SQLite format 3": f"it is a SQLite database, {_NOT_YET}",
+    rb"PAR1": "it is a Parquet file; query it with DuckDB",
+    rb"PK\x03\x04|.{257}ustar": f"it is an archive; {_UNPACK}",
+    rb"BZh\d|\xfd7zXZ|\x04\x22\x4d\x18": f"it is compressed with neither gzip nor zstd; {_UNPACK}",
+    rb"\x80[\x02-\x05]": f"it is a Python pickle, such as a memory snapshot, {_NOT_YET}",
+    rb"(?i)\s*<(!doctype html|html)": "it is a web page; save the trace itself",
+    rb".{0,200}speedscope\.app": f"it is a speedscope profile, {_NOT_YET}",
+    rb"\x0a.{1,5}(\x08.{1,10})?\x12.(/host:|/device:|Task Environment)": (
+        f"it is an XPlane protobuf, {_NOT_YET}; ingest the trace.json.gz beside it"
+    ),
+    rb"\x0a.{1,5}\x0a.{1,5}\x0a./(job|device|[cg]pu):": (
+        "it is a TensorFlow RunMetadata protobuf; save it with timeline.Timeline as JSON"
+    ),
+}
+_PERFETTO = "it is a Perfetto protobuf trace; convert it with: traceconv json FILE trace.json"
+
+
+def _is_packet_stream(head: bytes) -> bool:
+    """Perfetto writes packets one after another, each as protobuf field 1 with a length."""
+    at = packets = 0
+    while found := re.compile(rb"\x0a([\x80-\xff]{0,4}[\0-\x7f])").match(head, at):
+        # A GraphDef is such a list too, but each of its items starts with a name and an op.
+        if re.compile(rb"\x0a.[\w./-]+\x12", re.S).match(head, found.end()):
+            return False
+        at = found.end() + sum((byte & 0x7F) << (7 * i) for i, byte in enumerate(found[1]))
+        packets += 1
+    is_text = head.decode("latin-1").translate({9: 32, 10: 32, 13: 32}).isprintable()
+    return packets > 0 and at >= len(head) - 1 and not is_text
+
+
+def identify(head: bytes) -> str | None:
+    """What a file that starts so is, and what to do about it."""
+    for sign, description in _SIGNS.items():
+        if re.match(sign, head, re.S):
+            return description
+    return _PERFETTO if _is_packet_stream(head) else None

@@ -1,0 +1,153 @@
+"""Opens a file as its plain bytes, or as UTF-8 text, and keeps what precedes any damage."""
+
+import codecs
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import zstandard
+from isal import isal_zlib
+
+from tracekit.diagnostics import Findings
+
+_TEXT_BLOCK = 1 << 20
+
+
+class _Codec(NamedTuple):
+    magic: tuple[bytes, ...]
+    decoder: Callable[[], Any]
+    block_bytes: int  # small enough that the highest possible ratio still fits in memory
+
+
+_CODECS = (
+    _Codec((b"\x1f\x8b",), lambda: isal_zlib.decompressobj(wbits=31), 1 << 16),
+    _Codec(
+        (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"),  # a frame, or the index that pzstd puts first
+        lambda: zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj(),
+        1 << 13,
+    ),
+)
+_CORRUPT = (isal_zlib.error, zstandard.ZstdError)
+
+
+class Stream:
+    """Bytes to read once, from start to end."""
+
+    skipped_bytes = 0
+    """The length of a byte order mark that was left out."""
+
+    def __init__(self, fill: Callable[[memoryview], int]) -> None:
+        self._fill = fill
+        self._peeked = b""
+
+    def readinto(self, buffer: memoryview) -> int:
+        """Fill the buffer; a short count means that the stream has ended."""
+        filled = min(len(self._peeked), len(buffer))
+        buffer[:filled], self._peeked = self._peeked[:filled], self._peeked[filled:]
+        while filled < len(buffer) and (count := self._fill(buffer[filled:])):
+            filled += count
+        return filled
+
+    def read(self, size: int) -> bytes:
+        buffer = memoryview(bytearray(size))
+        return bytes(buffer[: self.readinto(buffer)])
+
+    def peek(self, size: int) -> bytes:
+        head = self.read(size)
+        self._peeked = head + self._peeked
+        return head
+
+
+def _stream_of(pieces: Iterator[bytes]) -> Stream:
+    rest = memoryview(b"")
+    pieces = filter(None, pieces)
+
+    def fill(buffer: memoryview) -> int:
+        nonlocal rest
+        rest = rest or memoryview(next(pieces, b""))
+        count = min(len(rest), len(buffer))
+        buffer[:count], rest = rest[:count], rest[count:]
+        return count
+
+    return Stream(fill)
+
+
+def _decode(blocks: Iterator[bytes], codec: _Codec) -> Iterator[bytes]:
+    """Decompress one member or frame after another. Raises EOFError if the last is unfinished."""
+    decoder = codec.decoder()
+    for block in blocks:
+        while block := block.lstrip(b"\0") if decoder.eof else block:
+            if decoder.eof:
+                decoder = codec.decoder()
+            yield decoder.decompress(block)
+            block = decoder.unused_data if decoder.eof else b""
+    if not decoder.eof:
+        raise EOFError
+
+
+def _decompress(file: BinaryIO, codec: _Codec, findings: Findings) -> Iterator[bytes]:
+    def blocks(bytewise_from: float) -> Iterator[bytes]:
+        file.seek(0)
+        while block := file.read(codec.block_bytes if file.tell() < bytewise_from else 1):
+            yield block
+
+    delivered = 0
+    try:
+        for piece in _decode(blocks(float("inf")), codec):
+            delivered += len(piece)
+            yield piece
+    except EOFError:
+        findings.add("truncated_compression", offset=delivered)
+    except _CORRUPT:
+        # The failed call took its output with it. Go over its block again, a byte at a time.
+        decoded = 0
+        try:
+            for piece in _decode(blocks(file.tell() - codec.block_bytes), codec):
+                yield piece[max(delivered - decoded, 0) :]
+                decoded += len(piece)
+        except (EOFError, *_CORRUPT):
+            pass
+        findings.add("corrupt_compression", offset=max(decoded, delivered))
+
+
+def _codec_of(path: Path) -> _Codec | None:
+    with path.open("rb") as file:
+        magic = file.read(4)
+    return next((codec for codec in _CODECS if magic.startswith(codec.magic)), None)
+
+
+def is_compressed(path: Path) -> bool:
+    return _codec_of(path) is not None
+
+
+@contextmanager
+def open_bytes(
+    path: Path, findings: Findings, on_progress: Callable[[int], None] = lambda done: None
+) -> Iterator[Stream]:
+    """The file's bytes, decompressed if they are gzip or zstd."""
+    codec = _codec_of(path)
+    with path.open("rb") as file:
+        read = _stream_of(_decompress(file, codec, findings)).readinto if codec else file.readinto
+        reported = 0
+
+        def fill(buffer: memoryview) -> int:
+            nonlocal reported
+            count = read(buffer)
+            on_progress(max(file.tell() - reported, 0))
+            reported = max(file.tell(), reported)
+            return count
+
+        yield Stream(fill)
+
+
+def as_utf8(stream: Stream) -> Stream:
+    """JSON text as UTF-8. What is UTF-8 already passes unchecked, for its reader to mend."""
+    encoding = json.detect_encoding(stream.peek(4))
+    if encoding == "utf-8-sig":
+        stream.skipped_bytes = len(stream.read(len(codecs.BOM_UTF8)))
+    if encoding.startswith("utf-8"):
+        return stream
+    text = codecs.iterdecode(iter(lambda: stream.read(_TEXT_BLOCK), b""), encoding, "replace")
+    return _stream_of(piece.encode() for piece in text)

@@ -1,0 +1,77 @@
+"""How kernels are compiled and where their machine code is cached.
+
+Kernels never allocate: the caller passes in every array. That lets numba leave out reference
+counting, which would otherwise cost more than the work in a byte loop.
+"""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import platformdirs
+import xxhash
+from numba.core import event
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+@cache
+def _cache_folder(home: Path) -> str:
+    """A per-user folder, so that a read-only install is cached too.
+
+    It is named after all the sources that a kernel in `home` may inline, because numba only
+    notices a change in the kernel's own file.
+    """
+    digest = xxhash.xxh3_64(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
+    for folder in (Path(__file__).parent, home):
+        for source in sorted(folder.glob("*.py")):
+            digest.update(source.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("tracekit")
+    return os.path.join(root, f"kernels-{digest.hexdigest()}")
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    users_setting = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
+    with suppress(RuntimeError):  # with no writable folder at all, compile on every run
+        compiled.enable_caching()
+    numba.config.CACHE_DIR = users_setting
+    return cast(Function, compiled)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A helper on a hot path, where a call would cost more than its body."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause of a first run, once."""
+
+    told = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if not self.told and module.startswith("tracekit."):
+            self.told = True
+            logging.getLogger("tracekit").info("compiling for this machine; later runs skip this")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

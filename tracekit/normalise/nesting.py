@@ -1,0 +1,43 @@
+"""Parents, self time, and which spans count as calls."""
+
+import numpy as np
+
+from tracekit.arrays import MISSING, NO_ROW, Mask, no_rows
+from tracekit.kernels.spans import nest_spans
+from tracekit.normalise.timeline import Timeline
+from tracekit.recording import Trait
+from tracekit.schema import OP_KINDS, Kind
+
+
+def nest(timeline: Timeline) -> None:
+    recording, events, end = timeline.recording, timeline.events, timeline.end
+    track, start = events["track"], events["start"]
+    parent = events["parent"] = no_rows(len(start))
+    self_time = events["self_ns"] = np.maximum(events["dur"], 0)
+
+    # Annotations open in one Python frame and close in another, so frames nest on their own.
+    frames = recording.of_kind(Kind.PYTHON) & timeline.timed
+    for tree in (timeline.nested, frames):
+        overlaps = nest_spans(np.flatnonzero(tree), track, start, end, parent, self_time)
+        recording.findings.add("overlapping_spans", overlaps)
+    self_time[recording.of_kind(Kind.META) | recording.with_trait(Trait.DETACHED)] = 0
+    self_time[events["dur"] == MISSING] = MISSING
+    events["counted"] = ~(_repeats_its_parent(timeline) | recording.with_trait(Trait.UNCOUNTED))
+
+    points = np.flatnonzero(recording.of_kind(Kind.INSTANT, Kind.SAMPLE) & timeline.timed)
+    parent[points] = timeline.enclosing(timeline.nested, track[points], start[points], end[points])
+    if frames.any():
+        on_host = recording.of_kind(*OP_KINDS, Kind.API, Kind.SPAN, Kind.INSTANT)
+        rows = np.flatnonzero(on_host & timeline.timed)
+        events["frame"] = no_rows(len(start))
+        events["frame"][rows] = timeline.enclosing(frames, track[rows], start[rows], end[rows])
+
+
+def _repeats_its_parent(timeline: Timeline) -> Mask:
+    """An op that is the only child of one of its own name is the same call, dispatched again."""
+    parent, name = timeline.events["parent"], timeline.events["name"]
+    children = np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
+    repeats = (name == name[parent]) & (parent != NO_ROW) & timeline.recording.of_kind(*OP_KINDS)
+    rows = np.flatnonzero(repeats)
+    repeats[rows] = children[parent[rows]] == 1
+    return np.asarray(repeats)

@@ -1,0 +1,77 @@
+"""Decides each file's place on the run's one clock."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from tracekit.diagnostics import Findings
+from tracekit.normalise.extent import Extent
+
+_YEAR_2001 = 10**18  # a clock that reads less does not count from 1970
+
+
+@dataclass
+class Window:
+    """One recording's place in the run."""
+
+    file_name: str
+    rank: int
+    extent: Extent | None  # on the file's own clock
+    epoch_ns: int
+    work: Hashable  # equal for two recordings of the same work
+    rows: int
+    findings: Findings
+    clock_offset_ns: int = 0
+    shift_ns: int = 0  # from the file's clock to the run's
+    lane: int = 0  # a rank's files that overlap in time share no tracks
+    is_duplicate: bool = False
+
+    def place(self) -> Extent:
+        start, end = self.extent or (0, 0)
+        shift = self.epoch_ns + self.clock_offset_ns
+        return Extent(start + shift, end + shift)
+
+
+def _mark_duplicates(windows: list[Window]) -> None:
+    fullest: dict[Hashable, Window] = {}
+    for window in sorted(windows, key=lambda window: -window.rows):
+        used = fullest.setdefault((window.rank, window.work), window)
+        if used is not window:
+            window.is_duplicate = True
+            window.findings.add("duplicate_recording", detail=f"{used.file_name} is used")
+
+
+def _guess_places(relative: list[Window], origin: int | None) -> None:
+    """Files on clocks of their own: ranks start together, and a rank's files take turns."""
+    free_from: dict[int, int] = {}
+    for window in relative:
+        start, end = window.place()
+        earliest = free_from.get(window.rank, origin)
+        if earliest is not None and start < earliest:
+            window.clock_offset_ns = earliest - start
+        free_from[window.rank] = end + window.clock_offset_ns
+        if window.clock_offset_ns or len(free_from) > 1:
+            window.findings.add("unaligned_clock")
+
+
+def _assign_lanes(windows: list[Window]) -> None:
+    lane_ends: dict[int, list[int]] = defaultdict(list)
+    for window in windows:
+        ends, (start, end) = lane_ends[window.rank], window.place()
+        window.lane = next((lane for lane, last in enumerate(ends) if last <= start), len(ends))
+        ends[window.lane : window.lane + 1] = [end]
+        window.findings.add("concurrent_files", window.lane > 0)
+
+
+def align(windows: list[Window]) -> int | None:
+    """Place every window, and return the epoch time of the run's origin if a file gives it."""
+    _mark_duplicates(windows)
+    timed = [window for window in windows if window.extent and not window.is_duplicate]
+    dated = [window.place().start for window in timed if window.place().start >= _YEAR_2001]
+    origin_epoch_ns = min(dated, default=None)
+    _guess_places([w for w in timed if w.place().start < _YEAR_2001], origin_epoch_ns)
+    timed.sort(key=Window.place)
+    _assign_lanes(timed)
+    for window in timed:
+        window.shift_ns = window.epoch_ns + window.clock_offset_ns - timed[0].place().start
+    return origin_epoch_ns

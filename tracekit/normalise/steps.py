@@ -1,0 +1,102 @@
+"""Turns step markers into steps, and gives every event its step."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracekit.arrays import MISSING, NO_ROW, Array, follow
+from tracekit.normalise.timeline import Timeline
+from tracekit.schema import DEVICE_WORK, OP_KINDS, Kind
+
+_TRAILING_NUMBER = re.compile(r"[#\s_:=](\d{1,18})$")
+
+
+@dataclass
+class _Step:
+    row: int
+    start: int
+    end: int
+    number: int | None
+
+
+def _marker_rows(timeline: Timeline, pattern: re.Pattern[str] | None) -> Array:
+    recording = timeline.recording
+    if pattern:
+        spans = recording.of_kind(*OP_KINDS, Kind.PYTHON, Kind.SPAN, Kind.ASYNC) & timeline.timed
+        rows = np.flatnonzero(spans)
+        names = timeline.events["name"][rows]
+        rows = rows[recording.strings.evaluate(names, lambda n: bool(pattern.search(n)), bool)]
+        if len(rows):
+            return rows
+        recording.findings.add("unmatched_step_marker")
+    return np.flatnonzero(recording.of_kind(Kind.STEP) & timeline.timed)
+
+
+def _recorded_number(timeline: Timeline, row: int) -> int | None:
+    if (number := timeline.recording.recorded("step_number")[row]) != MISSING:
+        return int(number)
+    found = _TRAILING_NUMBER.search(timeline.recording.strings[timeline.events["name"][row]])
+    return int(found[1]) if found else None
+
+
+def _distinct_steps(timeline: Timeline, rows: Array) -> list[_Step]:
+    """Markers in time order. One inside another is no step, and one step on two threads is one."""
+    start, end = timeline.events["start"], timeline.end
+    steps: list[_Step] = []
+    for row in rows[np.lexsort((-end[rows], start[rows]))].tolist():
+        step = _Step(row, int(start[row]), int(end[row]), _recorded_number(timeline, row))
+        last = steps[-1] if steps and step.start < steps[-1].end else None
+        if last and step.number is not None and step.number == last.number:
+            last.end = max(last.end, step.end)
+        elif not (last and step.end <= last.end):
+            steps.append(step)
+    return steps
+
+
+def _unique_numbers(timeline: Timeline, steps: list[_Step], taken: set[int]) -> list[int]:
+    numbers = []
+    highest = max(taken, default=-1)
+    for step in steps:
+        timeline.recording.findings.add("renumbered_step", step.number in taken)
+        number = highest + 1 if step.number is None or step.number in taken else step.number
+        highest = max(highest, number)
+        taken.add(number)
+        numbers.append(number)
+    return numbers
+
+
+def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[int]) -> None:
+    """`taken` holds the step numbers of the rank's earlier files, and gains this one's."""
+    recording, events = timeline.recording, timeline.events
+    steps = _distinct_steps(timeline, _marker_rows(timeline, marker))
+    if not steps:
+        return
+    numbers = np.array(_unique_numbers(timeline, steps, taken), np.int64)
+    rows, starts, ends = np.array([(step.row, step.start, step.end) for step in steps]).T
+
+    def step_at(times: Array) -> Array:
+        index = np.searchsorted(starts, times, "right") - 1
+        index[times >= ends[index]] = NO_ROW
+        return index
+
+    index = step_at(events["start"])
+    index[rows] = np.arange(len(rows))
+    on_device = np.flatnonzero(recording.of_kind(*DEVICE_WORK, Kind.SYNC))
+    launcher = events["launcher"][on_device]
+    if (launcher != NO_ROW).any():  # with no launches at all, time is the only guide
+        index[on_device] = follow(launcher, index)
+    events["step"] = follow(index, numbers, MISSING)
+    recording.memory["step"] = follow(step_at(recording.memory["start"]), numbers, MISSING)
+
+    timeline.steps = {
+        "step": numbers,
+        "name": events["name"][rows],
+        "start": starts,
+        "dur": ends - starts,
+        "event": rows.astype(np.int32),
+    }
+    if (is_work := recording.of_kind(*DEVICE_WORK)).any():
+        work = np.flatnonzero(is_work & (index != NO_ROW))
+        device_ns = timeline.steps["device_ns"] = np.zeros(len(steps), np.int64)
+        np.add.at(device_ns, index[work], np.maximum(events["dur"][work], 0))

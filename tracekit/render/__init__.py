@@ -1,0 +1,27 @@
+"""Renderers, which know only tables of results. Private."""
+
+from typing import TextIO
+
+from tracekit.errors import UsageError
+from tracekit.render.data import write_csv, write_json
+from tracekit.render.document import Document
+from tracekit.render.markup import write_markdown
+
+__all__ = ["FORMATS", "Document", "write"]
+
+FORMATS = ("table", "json", "csv", "markdown")
+
+
+def write(document: Document, format: str, out: TextIO, width: int | None = None) -> None:
+    if format == "table":
+        from tracekit.render.terminal import write_terminal
+
+        write_terminal(document, out, width)
+    elif format == "json":
+        write_json(document, out)
+    elif format == "csv":
+        write_csv(document.tables[0], out)
+    elif format == "markdown":
+        write_markdown(document, out)
+    else:
+        raise UsageError(f"there is no format {format!r}. The formats are: {', '.join(FORMATS)}")

@@ -1,0 +1,72 @@
+"""Values as a person reads them."""
+
+import re
+from typing import Any, NamedTuple
+
+from tracekit.results import Field, ResultTable
+
+_TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
+_SIZE_UNITS = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
+# Control characters, and those that reorder or break the text around them.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    """Text that cannot command a terminal or leave its line."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def _scaled(value: int, units: tuple[tuple[int, str], ...], smallest: str) -> str:
+    for size, unit in units:
+        amount = value / size
+        if abs(amount) >= 0.9995:
+            return (
+                f"{amount:.{2 if abs(amount) < 9.995 else 1 if abs(amount) < 99.95 else 0}f} {unit}"
+            )
+    return f"{value} {smallest}" if value else "0"
+
+
+def duration(nanoseconds: int) -> str:
+    return _scaled(nanoseconds, _TIME_UNITS, "ns")
+
+
+def size(byte_count: int) -> str:
+    return _scaled(byte_count, _SIZE_UNITS, "B")
+
+
+def cell(value: Any, field: Field) -> str:
+    if value is None:
+        return "-"
+    if field.style == "ns":
+        return duration(value)
+    if field.style == "bytes":
+        return size(value)
+    if field.style == "share":
+        return f"{value:.1%}"
+    return f"{value:,}" if field.style == "count" else harmless(str(value))
+
+
+def is_text(field: Field) -> bool:
+    return field.style in ("name", "text")
+
+
+class Grid(NamedTuple):
+    fields: list[Field]
+    rows: list[list[str]]
+
+
+def grid(table: ResultTable) -> Grid:
+    """The table's cells as text, without the columns that the trace did not record."""
+    rows = list(table.rows)
+    shown = [
+        (index, field)
+        for index, field in enumerate(table.fields)
+        if not (table.hide_empty_columns and all(row[index] is None for row in rows))
+    ]
+    cells = [[cell(row[index], field) for index, field in shown] for row in rows]
+    return Grid([field for _, field in shown], cells)
+
+
+def omitted_text(table: ResultTable) -> str:
+    count = table.omitted_rows
+    return f"{count:,} more row{'s' * (count > 1)}; --limit 0 shows all" if count else ""

@@ -1,0 +1,27 @@
+"""All that a renderer is given."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from tracekit.errors import UsageError
+from tracekit.results import ResultTable
+
+
+@dataclass
+class Document:
+    tables: list[ResultTable]
+    notes: list[str] = field(default_factory=list)
+    header: dict[str, str] = field(default_factory=dict)
+    """Empty for a bare table, such as a query's result."""
+
+    @property
+    def title(self) -> str:
+        return "{view} view of {run}".format_map(self.header) if self.header else ""
+
+    def only(self, table_name: str | None) -> Self:
+        if table_name is None:
+            return self
+        if tables := [table for table in self.tables if table.name == table_name]:
+            return replace(self, tables=tables)
+        names = ", ".join(table.name for table in self.tables)
+        raise UsageError(f"there is no table {table_name!r}. The tables are: {names}")

@@ -1,0 +1,57 @@
+"""Markdown, and HTML for a notebook."""
+
+import html
+import re
+from collections.abc import Iterable
+from typing import TextIO
+
+from tracekit.render.cells import grid, harmless, is_text, omitted_text
+from tracekit.render.document import Document
+
+# An underscore within a word has no meaning in Markdown.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def _literal(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", html.escape(harmless(text), quote=False))
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def write_markdown(document: Document, out: TextIO) -> None:
+    blocks = [f"## {_literal(document.title)}"] if document.title else []
+    for table in document.tables:
+        fields, rows = grid(table)
+        if fields:
+            lines = [
+                _markdown_row(_literal(field.label.strip()) for field in fields),
+                _markdown_row("---" if is_text(field) else "---:" for field in fields),
+                *(_markdown_row(map(_literal, row)) for row in rows),
+            ]
+            blocks += [table.title and f"### {table.title}", "\n".join(lines), omitted_text(table)]
+    blocks += [f"> {_literal(note)}" for note in document.notes]
+    out.write("\n\n".join(filter(None, blocks)) + "\n")
+
+
+def _element(tag: str, text: str, align: str = "left") -> str:
+    return (
+        f'<{tag} style="text-align:{align}">{html.escape(harmless(text))}</{tag}>' if text else ""
+    )
+
+
+def html_fragment(document: Document) -> str:
+    parts = [_element("h3", document.title)]
+    for table in document.tables:
+        fields, rows = grid(table)
+        if fields:
+            parts += [_element("h4", table.title), "<table>"]
+            aligns = ["left" if is_text(field) else "right" for field in fields]
+            for tag, row in [("th", [f.label for f in fields]), *(("td", row) for row in rows)]:
+                pairs = zip(row, aligns, strict=True)
+                parts.append(f"<tr>{''.join(_element(tag, t or ' ', a) for t, a in pairs)}</tr>")
+            parts += ["</table>", _element("p", omitted_text(table))]
+    parts += [_element("p", f"Note: {note}") for note in document.notes]
+    # The classes keep a notebook's MathJax from typesetting a name that holds dollar signs.
+    return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(filter(None, parts)) + "</div>"

@@ -1,0 +1,58 @@
+"""What a view returns."""
+
+import io
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tracekit.render import Document, write
+from tracekit.results import ResultTable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Report:
+    """The tables and notes of one view of one run. It displays itself in a notebook."""
+
+    def __init__(
+        self, view: str, run: str, tables: Sequence[ResultTable], notes: Sequence[str]
+    ) -> None:
+        self.view = view
+        self.run = run
+        self.notes = list(notes)
+        self._document = Document(list(tables), self.notes, {"view": view, "run": run})
+
+    @cached_property
+    def tables(self) -> "dict[str, pl.DataFrame]":
+        """Each table by its name, the main one first."""
+        import polars as pl
+
+        types = {"name": pl.String, "text": pl.String, "share": pl.Float64, "number": pl.Float64}
+        return {
+            table.name: pl.DataFrame(
+                list(table.rows),
+                schema={field.name: types.get(field.style, pl.Int64) for field in table.fields},
+                orient="row",
+            )
+            for table in self._document.tables
+        }
+
+    def render(
+        self, format: str = "table", *, table: str | None = None, width: int | None = None
+    ) -> str:
+        """The report as `table`, `json`, `csv` or `markdown` text.
+
+        `table` picks one of its tables. CSV holds only one: by default the first.
+        """
+        text = io.StringIO()
+        write(self._document.only(table), format, text, width)
+        return text.getvalue()
+
+    def __repr__(self) -> str:
+        return self.render()
+
+    def _repr_html_(self) -> str:
+        from tracekit.render.markup import html_fragment
+
+        return html_fragment(self._document)

@@ -1,0 +1,296 @@
+"""The store's tables. Each column is declared here once; Parquet schemas and docs derive from it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+FORMAT_VERSION = 1
+
+
+class Kind(IntEnum):
+    SPAN = 0
+    STEP = 1
+    OP = 2
+    ANNOTATION = 3
+    PYTHON = 4
+    API = 5
+    KERNEL = 6
+    MEMCPY = 7
+    MEMSET = 8
+    GRAPH = 9
+    SYNC = 10
+    ASYNC = 11
+    INSTANT = 12
+    SAMPLE = 13
+    META = 14
+
+
+class Activity(IntEnum):
+    NONE = 0
+    DEVICE_COMPUTE = 1
+    OUTPUT = 2
+    DEVICE_TO_DEVICE = 3
+    INPUT = 4
+    COLLECTIVE = 5
+    LAUNCH = 6
+    COMPILE = 7
+    HOST_COMPUTE = 8
+    OTHER = 9
+
+
+DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.GRAPH)
+OP_KINDS = (Kind.OP, Kind.ANNOTATION, Kind.STEP)
+
+KIND_MEANINGS = {
+    Kind.STEP: "A profiler's own step marker.",
+    Kind.OP: "A framework operator on the host.",
+    Kind.ANNOTATION: "A range that the program or a library named.",
+    Kind.PYTHON: "A Python frame.",
+    Kind.API: "A CUDA, HIP or framework C API call, `cudaDeviceSynchronize` included.",
+    Kind.KERNEL: "Device work: a kernel, or an op on a TPU.",
+    Kind.MEMCPY: "Device work: a copy.",
+    Kind.MEMSET: "Device work: a fill.",
+    Kind.GRAPH: "Device work: a graph launch whose kernels were not recorded.",
+    Kind.SYNC: "The device's own record of a wait. Not work.",
+    Kind.ASYNC: "A span that belongs to no thread's stack, or an object's lifetime.",
+    Kind.INSTANT: "A point in time.",
+    Kind.SAMPLE: "A stack sample.",
+    Kind.META: "The profiler's bookkeeping, or a copy of time that is recorded elsewhere.",
+    Kind.SPAN: "Any other span.",
+}
+ACTIVITY_MEANINGS = {
+    Activity.DEVICE_COMPUTE: "Kernels and fills.",
+    Activity.OUTPUT: "Copies from the device to the host.",
+    Activity.DEVICE_TO_DEVICE: "Copies within or between devices.",
+    Activity.INPUT: "Waiting for a data loader, and copies from the host to the device.",
+    Activity.COLLECTIVE: "Communication between ranks, and the wait for peers within it.",
+    Activity.LAUNCH: "API calls that queue device work.",
+    Activity.COMPILE: "Tracing and compiling.",
+    Activity.HOST_COMPUTE: "Any other work on the host.",
+    Activity.OTHER: "API calls that wait for the device, and other waits.",
+}
+
+Type = Literal["VARCHAR", "INTEGER", "BIGINT", "DOUBLE", "BOOLEAN"]
+
+
+class Column(NamedTuple):
+    name: str
+    type: Type
+    meaning: str
+
+    @property
+    def unit(self) -> str:
+        suffix = self.name.rpartition("_")[2]
+        return suffix if suffix in ("ns", "bytes") else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    row: str
+    columns: tuple[Column, ...]
+
+
+def _text(name: str, meaning: str) -> Column:
+    return Column(name, "VARCHAR", meaning)
+
+
+def _integer(name: str, meaning: str) -> Column:
+    return Column(name, "INTEGER", meaning)
+
+
+def _bigint(name: str, meaning: str) -> Column:
+    return Column(name, "BIGINT", meaning)
+
+
+_RUN = _text("run", "The run's name.")
+_RANK = _integer("rank", "The recorded rank, else the one in the file's name, else 0.")
+_TRACK = _integer("track_id", "The thread or stream, in `tracks`.")
+_TIME = _bigint("time_ns", "From the run's origin. Null if the recorded time is unusable.")
+_STEP = _bigint("step", "The step that it falls in.")
+_CATEGORY = _text("category", "As recorded.")
+_SOURCE = _text("source", "The file's path, as it was given.")
+_DEVICE = _text("device", "Such as `cpu`, `gpu:0` or `tpu:1`.")
+
+
+def _table(name: str, row: str, *columns: Column) -> Table:
+    return Table(name, row, (_RUN, *columns))
+
+
+_TABLES = (
+    _table(
+        "events",
+        "span or instant",
+        _RANK,
+        _bigint("id", "Unique within a run's rank."),
+        _bigint("parent_id", "The span that contains it. Python frames form a tree of their own."),
+        _TRACK,
+        _text("name", "As recorded. For a TensorFlow timeline, the node's name."),
+        _CATEGORY,
+        _text("kind", "See [kinds](#kinds)."),
+        _text("activity", "See [activities](#activities). Null for what is not work."),
+        _bigint("start_ns", _TIME.meaning),
+        _bigint("dur_ns", "0 for an instant. Null if the recorded duration is unusable."),
+        _bigint("self_ns", "`dur_ns` less the union of its children. Never negative."),
+        _bigint("step", "The step that it starts in; for device work, the step that launched it."),
+        _bigint("launcher_id", "Device work and syncs: the API call behind it, else its op."),
+        _text("op_type", "What the op view groups it under; for device work, its op's type."),
+        _text("scope", "The recorded name scope, where the producer has one."),
+        _text("args", "JSON: all that has no column. `_event` holds further Chrome-trace keys."),
+        _bigint("op_id", "Device work: the op or annotation that it is credited to."),
+        _bigint("frame_id", "The innermost Python frame around it."),
+        _bigint("forward_id", "Backward ops: the forward op."),
+        _bigint("stack_id", "Its innermost frame in `stacks`."),
+        Column("counted", "BOOLEAN", "False if op statistics do not count it as a call."),
+        _bigint("device_ns", "Ops: the device work credited to it. The column adds up."),
+        _bigint("total_device_ns", "Ops and API calls: the device work launched within it."),
+        _bigint("self_host_bytes", "`total_host_bytes` less that of its children."),
+        _bigint("total_host_bytes", "Host memory allocated, less that freed, while it ran."),
+        _bigint("self_device_bytes", "`total_device_bytes` less that of its children."),
+        _bigint("total_device_bytes", "Device memory allocated, less that freed, while it ran."),
+        _bigint("correlation", "The recorded id that a launch shares with its device work."),
+        _bigint("sequence_number", "The recorded id that a forward op shares with its backward."),
+        _bigint("external_id", "PyTorch's `External id`."),
+        _bigint("record_function_id", "PyTorch's `Record function id`."),
+        _bigint("event_index", "PyTorch's `Ev Idx`."),
+        _bigint("python_id", "PyTorch's `Python id`."),
+        _bigint("python_parent_id", "PyTorch's `Python parent id`."),
+        _text("async_id", "The recorded id of an async event or an object."),
+    ),
+    _table(
+        "tracks",
+        "thread or device stream",
+        _RANK,
+        _integer("track_id", "Unique within a run's rank."),
+        _text("pid", "As recorded. Text, because many producers write names or huge hashes."),
+        _text("tid", "As recorded."),
+        _text("process", "The process's name."),
+        _text("name", "The thread's or stream's name."),
+        _text("device", "Such as `gpu:0`. Null for a host thread."),
+        _bigint("stream", "The device stream's number."),
+    ),
+    _table(
+        "devices",
+        "accelerator that a rank could see",
+        _RANK,
+        _DEVICE,
+        _text("name", "The model."),
+        _bigint("memory_bytes", "Its capacity."),
+        _text("compute_capability", "Such as `8.0`."),
+        _integer("sm_count", "Its streaming multiprocessors, or compute units."),
+        _text("properties", "JSON: all that was recorded about it."),
+    ),
+    _table(
+        "steps",
+        "marked step",
+        _RANK,
+        _bigint("step", "The marker's number, else a count from 0. Unique within a run's rank."),
+        _text("name", "The marker's name."),
+        _bigint("start_ns", "From the run's origin."),
+        _bigint("dur_ns", "The marker's length."),
+        _bigint("device_ns", "The device work that the step launched, wherever it ran."),
+        _bigint("event_id", "The marker, in `events`."),
+    ),
+    _table(
+        "flows",
+        "arrow between two spans, other than the launches that `correlation` already gives",
+        _RANK,
+        _text("name", "As recorded."),
+        _CATEGORY,
+        _bigint("from_id", "The span that it leaves. Null if there is none at that time."),
+        _bigint("to_id", "The span that it reaches. Null if there is none at that time."),
+        _bigint("start_ns", "When it leaves."),
+        _bigint("end_ns", "When it arrives."),
+    ),
+    _table(
+        "counters",
+        "value of a counter's series",
+        _RANK,
+        _TRACK,
+        _text("name", "The counter."),
+        _text("counter_id", "Its recorded id, which tells counters of one name apart."),
+        _CATEGORY,
+        _text("series", "The value's key."),
+        _TIME,
+        Column("value", "DOUBLE", "As recorded."),
+    ),
+    _table(
+        "memory_events",
+        "allocation or free",
+        _RANK,
+        _TIME,
+        _DEVICE,
+        _text("allocator", "The allocator's name."),
+        _bigint("size_bytes", "Negative on a free."),
+        _bigint("address", "The block's address."),
+        _bigint("event_id", "The innermost op, annotation or call that it happened in."),
+        _TRACK,
+        _STEP,
+        _bigint("allocated_bytes", "In use afterwards, by the allocator's own count."),
+        _bigint("reserved_bytes", "Held by the allocator afterwards, what is in use included."),
+        _text("tensor", "The tensor's name."),
+        _text("dtype", "The tensor's element type."),
+        _text("shape", "The tensor's shape, as a JSON list."),
+    ),
+    _table(
+        "graph_nodes",
+        "node of a dataflow graph",
+        _RANK,
+        _text("name", "The node, as in `events.name`."),
+        _text("op_type", "Its operation."),
+        _DEVICE,
+    ),
+    _table(
+        "graph_edges",
+        "input of a graph node",
+        _RANK,
+        _text("from_node", "The node that produces it."),
+        _text("to_node", "The node that takes it."),
+        _integer("output", "Which output of `from_node`. Null for a control dependency."),
+        _integer("input", "Which input of `to_node`."),
+    ),
+    _table(
+        "stacks",
+        "frame of the recorded stacks",
+        _RANK,
+        _bigint("stack_id", "Unique within a run's rank."),
+        _bigint("parent_id", "Its caller's `stack_id`."),
+        _text("name", "The function."),
+        _CATEGORY,
+    ),
+    _table(
+        "sources",
+        "file that was read",
+        _RANK,
+        _SOURCE,
+        _text("format", "The reader, such as `chrome`."),
+        _text("producer", "What wrote it, such as `pytorch`. Null if unknown."),
+        _bigint("size_bytes", "On disk."),
+        _bigint("start_ns", "Its first event. The gaps between a rank's files were not recorded."),
+        _bigint("end_ns", "The end of its last event."),
+        _bigint("clock_offset_ns", "What was added to its times to fit the run's clock."),
+        _bigint("first_event_id", "Its events have the `event_count` ids from this one on."),
+        _bigint("event_count", "Its rows in `events`."),
+        _text("host", "The machine's name."),
+        _integer("world_size", "The number of ranks in the job."),
+        _text("metadata", "JSON: what the file holds beside its events."),
+    ),
+    _table(
+        "diagnostics",
+        "kind of repair, drop or guess, per source",
+        _RANK,
+        _SOURCE,
+        _text("code", "See [the codes](diagnostics.md#codes)."),
+        _text("severity", "`error` (data was lost), `warning` (a figure may be off) or `info`."),
+        _bigint("count", "How often it happened."),
+        _bigint("first_offset", "The byte where it first did, in the decompressed UTF-8 text."),
+        _text("message", "What happened, in words."),
+    ),
+    _table(
+        "runs",
+        "run",
+        _bigint("origin_epoch_ns", "When time 0 was, since 1970. Null if no file says."),
+        _text("tracekit_version", "The version that ingested it."),
+    ),
+)
+TABLES = {table.name: table for table in _TABLES}

@@ -1,0 +1,1 @@
+"""The Parquet store on disk. Private: `tracekit.Store` is the way in."""

@@ -1,0 +1,133 @@
+"""The store's folder: its format version, its runs, its lock and its `init.sql`."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from tracekit.errors import StoreError
+from tracekit.schema import FORMAT_VERSION
+from tracekit.store.manifest import MANIFEST, Manifest, replace_text
+from tracekit.store.views_sql import init_script
+
+_MARKER, _INIT = "store.json", "init.sql"
+_log = logging.getLogger("tracekit")
+
+
+class Catalog:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.runs_folder = root / "runs"
+
+    def exists(self) -> bool:
+        try:
+            version = json.loads((self.root / _MARKER).read_bytes())["format"]
+        except FileNotFoundError:
+            return False
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else f"{_MARKER} is damaged"
+            raise StoreError(f"cannot read the store {self.root}: {cause}") from error
+        if version != FORMAT_VERSION:
+            raise StoreError(
+                f"the store {self.root} has format {version}, and this tracekit reads format "
+                f"{FORMAT_VERSION}. Upgrade tracekit, or use another --store."
+            )
+        return True
+
+    def create(self) -> None:
+        taken = [name for name in ("runs", _INIT) if (self.root / name).exists()]
+        if self.exists():
+            return
+        if taken:
+            raise StoreError(
+                f"{self.root} is not a tracekit store, and holds a {taken[0]} of its own. "
+                "Use another --store."
+            )
+        with self.writing(), suppress(FileExistsError):
+            self.root.mkdir(parents=True)
+            (self.root / ".gitignore").write_text("*\n")
+        with self.locked():
+            replace_text(self.root / _MARKER, json.dumps({"format": FORMAT_VERSION}) + "\n")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = error.strerror or error
+            raise StoreError(f"cannot write to the store {self.root}: {cause}") from error
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held for a moment to change which runs exist. Readers need no lock."""
+        from filelock import FileLock
+
+        with self.writing(), FileLock(self.root / ".lock"):
+            yield
+
+    def folder(self, run: Manifest) -> Path:
+        return self.runs_folder / run.id
+
+    def all_manifests(self) -> list[Manifest]:
+        """Oldest first, with any that a replacement has not yet removed."""
+        found = []
+        for path in self.runs_folder.glob(f"*/{MANIFEST}") if self.exists() else ():
+            try:
+                found.append(Manifest.read(path.parent))
+            except FileNotFoundError:
+                pass  # removed just now
+            except (OSError, ValueError, KeyError, TypeError):
+                _log.warning("%s cannot be read, so its run is left out", path)
+        return sorted(found, key=lambda run: (run.sequence, run.id))
+
+    def runs(self) -> list[Manifest]:
+        """Oldest first. Mends `init.sql` if it is stale."""
+        runs = self._current()
+        with suppress(OSError, StoreError):  # a read-only store can still be read
+            if self.exists() and self._init_is_stale(runs):
+                with self.locked():
+                    self.write_init()
+        return runs
+
+    def find(self, name: str | None) -> Manifest:
+        runs = self.runs()
+        if not runs:
+            raise StoreError(f"there is no run in {self.root}. Make one with: tracekit ingest FILE")
+        for run in reversed(runs):
+            if name in (None, run.name):
+                return run
+        names = ", ".join(run.name for run in runs[:-11:-1]) + (", ..." if len(runs) > 10 else "")
+        raise StoreError(f"there is no run named {name!r} in {self.root}. It has: {names}")
+
+    def make_latest(self, run: Manifest) -> Manifest:
+        """Publish a run, or publish it again. Call it under the lock."""
+        run = replace(run, sequence=1 + max((r.sequence for r in self.all_manifests()), default=0))
+        run.write(self.folder(run))
+        for other in self.all_manifests():
+            if other.name == run.name and other.id != run.id:
+                self.discard(other)
+        self.write_init()
+        return run
+
+    def discard(self, run: Manifest) -> None:
+        """The run ceases to exist with its manifest. Call it under the lock."""
+        (self.folder(run) / MANIFEST).unlink(missing_ok=True)
+        self.write_init()
+        shutil.rmtree(self.folder(run), ignore_errors=True)
+
+    def write_init(self) -> None:
+        replace_text(self.root / _INIT, self._init_text(self._current()))
+
+    def _current(self) -> list[Manifest]:
+        newest = {run.name: run for run in self.all_manifests()}
+        return sorted(newest.values(), key=lambda run: (run.sequence, run.id))
+
+    def _init_text(self, runs: list[Manifest]) -> str:
+        return init_script(self.root, runs[-1] if runs else None, runs)
+
+    def _init_is_stale(self, runs: list[Manifest]) -> bool:
+        path = self.root / _INIT
+        return not path.exists() or path.read_text("utf-8", "replace") != self._init_text(runs)

@@ -1,0 +1,40 @@
+"""What the store knows of a run without opening its tables."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Self
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str  # the name of the run's folder
+    name: str
+    requested_name: str  # differs from `name` if that was taken
+    content_key: str  # equal for the same files, options and tracekit version
+    sequence: int  # the highest is the latest run
+    ingested_at: str
+    tracekit_version: str
+    sources: list[str]
+    ranks: list[int]
+    event_count: int
+    dur_ns: int
+    size_bytes: int
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        stored = json.loads((folder / MANIFEST).read_bytes()) | {"id": folder.name}
+        return cls(**{field.name: stored[field.name] for field in fields(cls)})
+
+    def write(self, folder: Path) -> None:
+        replace_text(folder / MANIFEST, json.dumps(asdict(self), indent=1) + "\n")
+
+
+def replace_text(path: Path, text: str) -> None:
+    """A reader sees the old text or the new, never a part. Call it under the store's lock."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_text(text, encoding="utf-8", errors="replace")
+    os.replace(draft, path)

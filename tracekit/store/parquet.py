@@ -1,0 +1,82 @@
+"""Writes the Parquet files of a run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracekit.schema import TABLES, Column
+
+ROW_GROUP_ROWS = 122_880  # DuckDB's unit of work
+
+_TEXT = pa.dictionary(pa.int32(), pa.large_string())
+_TYPES = {
+    "VARCHAR": _TEXT,
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "DOUBLE": pa.float64(),
+    "BOOLEAN": pa.bool_(),
+}
+# The columns by which a query can skip row groups.
+_INDEXED = ("rank", "id", "track_id", "start_ns", "time_ns", "step")
+
+
+def _filled(column: Column, value: Any, rows: int) -> Any:
+    if value is None:
+        return pa.nulls(rows, _TYPES[column.type])
+    if column.type == "VARCHAR":
+        text = pa.array([value], pa.large_string())
+        return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), text, safe=False)
+    return pa.repeat(pa.scalar(value, _TYPES[column.type]), rows)
+
+
+class RunFiles:
+    def __init__(self, folder: Path, run_name: str) -> None:
+        self._folder = folder
+        self._run_name = run_name
+
+    def write(self, table: str, part: str, row_groups: Iterable[Mapping[str, Any]]) -> None:
+        """Each row group maps columns to an Arrow array, or to one value. The rest are null."""
+        columns = TABLES[table].columns
+        schema = pa.schema([(column.name, _TYPES[column.type]) for column in columns])
+        integers = [column.name for column in columns if column.type in ("INTEGER", "BIGINT")]
+        (self._folder / table).mkdir(exist_ok=True)
+        with pq.ParquetWriter(
+            self._folder.absolute() / table / f"{part}.parquet",
+            schema,
+            compression="zstd",
+            use_dictionary=[column.name for column in columns if column.type == "VARCHAR"],
+            dictionary_pagesize_limit=64 << 20,
+            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            write_statistics=[name for name in _INDEXED if name in schema.names],
+            store_schema=False,  # so that every reader sees plain strings
+        ) as writer:
+            for group in row_groups:
+                if unknown := set(group) - set(schema.names):
+                    raise KeyError(f"{table} has no column {unknown}")
+                values = {"run": self._run_name, **group}
+                rows = max(len(array) for array in group.values() if isinstance(array, pa.Array))
+                arrays = [
+                    value if isinstance(value, pa.Array) else _filled(column, value, rows)
+                    for column in columns
+                    for value in [values.get(column.name)]
+                ]
+                writer.write_table(pa.Table.from_arrays(arrays, schema=schema), ROW_GROUP_ROWS)
+
+    def write_rows(self, table: str, part: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Write a small table, if it has any rows."""
+        if rows:
+            types = {column.name: _TYPES[column.type] for column in TABLES[table].columns}
+            names = {name for row in rows for name in row}
+            group = {name: pa.array([row.get(name) for row in rows], types[name]) for name in names}
+            self.write(table, part, [group])
+
+    def complete(self) -> int:
+        """Give every table a file, as a glob must match something. Returns the run's size."""
+        for table in TABLES:
+            if not (self._folder / table).exists():
+                self.write(table, "empty", [])
+        return sum(path.stat().st_size for path in self._folder.glob("*/*.parquet"))

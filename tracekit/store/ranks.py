@@ -1,0 +1,137 @@
+"""Normalises the recordings of one rank, one at a time, and lays them out as table rows."""
+
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, row_count
+from tracekit.normalise import normalise
+from tracekit.normalise.ranks import Window
+from tracekit.recording import Recording
+from tracekit.schema import TABLES, Activity, Kind
+from tracekit.store.parquet import ROW_GROUP_ROWS, RunFiles
+
+_PART_ROWS = 2 * ROW_GROUP_ROWS  # a part is what one thread writes
+_KINDS = pa.array([kind.name.lower() for kind in Kind], pa.large_string())
+_ACTIVITIES = pa.array([activity.name.lower() for activity in Activity], pa.large_string())
+# Columns that hold a row of `events`, and their stored names.
+_LINKS = {name: f"{name}_id" for name in ("parent", "launcher", "op", "frame", "forward")}
+_LINKS |= {"from": "from_id", "to": "to_id", "event": "event_id", "owner": "event_id"}
+
+
+def _numbers(values: Array, absent: int, plus: int = 0) -> Any:
+    present = values != absent
+    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    data = np.add(values, plus, dtype=np.int64) if plus else values.astype(np.int64, copy=False)
+    return pa.Array.from_buffers(pa.int64(), len(values), [validity, pa.py_buffer(data)])
+
+
+def _labels(codes: Array, labels: Any, absent: int | None = None) -> Any:
+    indices = pa.array(codes.astype(np.int32), mask=None if absent is None else codes == absent)
+    return pa.DictionaryArray.from_arrays(indices, labels, safe=False)
+
+
+class RankWriter:
+    """Keeps ids, tracks and step numbers unique over a rank's recordings. Add them in time order."""
+
+    def __init__(
+        self, files: RunFiles, rank: int, step_marker: re.Pattern[str] | None, jobs: int
+    ) -> None:
+        self._files, self._rank, self._step_marker, self._jobs = files, rank, step_marker, jobs
+        self.event_count = 0
+        self._stack_count = 0
+        self._part_count = 0
+        self._steps: set[int] = set()
+        self._tracks: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._described: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {
+            table: {} for table in ("devices", "graph_nodes", "graph_edges", "stacks")
+        }
+
+    def add(self, recording: Recording, window: Window) -> None:
+        self._adopt_tracks(recording, window)
+        timeline = normalise(recording, self._step_marker, self._steps, self._jobs)
+        tables = {
+            "events": recording.events,
+            "memory_events": recording.memory,
+            "counters": recording.counters,
+            "flows": timeline.flows,
+            "steps": timeline.steps,
+        }
+        writes: list[Callable[[], None]] = []
+        for table, columns in tables.items():
+            for first in range(0, row_count(columns), _PART_ROWS):
+                groups = self._row_groups(recording, window, table, columns, first)
+                writes.append(partial(self._files.write, table, self._next_part(), groups))
+        with ThreadPoolExecutor(self._jobs) as pool:
+            list(pool.map(lambda write: write(), writes))
+
+        for frame in recording.stacks:
+            frame["stack_id"] += self._stack_count
+            if frame["parent_id"] is not None:
+                frame["parent_id"] += self._stack_count
+        for table, rows in self._described.items():
+            rows.update({tuple(row.values()): row for row in getattr(recording, table)})
+        self.event_count += row_count(recording.events)
+        self._stack_count += len(recording.stacks)
+
+    def finish(self) -> None:
+        for table, rows in {"tracks": self._tracks, **self._described}.items():
+            ranked = [{"rank": self._rank, **row} for row in rows.values()]
+            self._files.write_rows(table, self._next_part(), ranked)
+
+    def _next_part(self) -> str:
+        self._part_count += 1
+        return f"rank{self._rank:05}-{self._part_count:05}"
+
+    def _adopt_tracks(self, recording: Recording, window: Window) -> None:
+        ids = np.empty(len(recording.tracks), np.int32)
+        for index, track in enumerate(recording.tracks):
+            key = (window.lane, recording.producer, track.pid, track.tid, track.process)
+            row = self._tracks.setdefault(key, {"track_id": len(self._tracks)})
+            row.update({name: v for name, v in asdict(track).items() if v is not None})
+            ids[index] = row["track_id"]
+        if (ids != np.arange(len(ids))).any():
+            for table in recording.timed_tables:
+                table["track"] = ids[table["track"]]
+
+    def _row_groups(
+        self, recording: Recording, window: Window, table: str, columns: Columns, first: int
+    ) -> Iterator[dict[str, Any]]:
+        types = {column.name: column.type for column in TABLES[table].columns}
+        start_name = "start_ns" if "start_ns" in types else "time_ns"
+        last = min(first + _PART_ROWS, row_count(columns))
+        for start in range(first, last, ROW_GROUP_ROWS):
+            stop = min(start + ROW_GROUP_ROWS, last)
+            group: dict[str, Any] = {"rank": self._rank}
+            if table == "events":
+                group["id"] = pa.array(np.arange(start, stop) + self.event_count)
+            for name, column in columns.items():
+                values = column[start:stop]
+                if name in _LINKS:
+                    group[_LINKS[name]] = _numbers(values, NO_ROW, self.event_count)
+                elif name in ("start", "end"):
+                    stored_name = start_name if name == "start" else "end_ns"
+                    group[stored_name] = _numbers(values, MISSING, window.shift_ns)
+                elif name == "dur":
+                    group["dur_ns"] = _numbers(values, MISSING)
+                elif name == "stack":
+                    group["stack_id"] = _numbers(values, NO_ROW, self._stack_count)
+                elif name == "track":
+                    group["track_id"] = pa.array(values)
+                elif name == "kind":
+                    group[name] = _labels(values, _KINDS)
+                elif name == "activity":
+                    group[name] = _labels(values, _ACTIVITIES, Activity.NONE)
+                elif types.get(name) == "VARCHAR":
+                    group[name] = recording.strings.to_arrow(values)
+                elif types.get(name) == "BIGINT":
+                    group[name] = _numbers(values, MISSING)
+                elif name in types:
+                    group[name] = pa.array(values)
+            yield group

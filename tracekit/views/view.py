@@ -1,0 +1,62 @@
+"""What every view is made of."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from tracekit.errors import UsageError
+from tracekit.results import Field, ResultTable
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+
+@dataclass(frozen=True)
+class Selection:
+    rank: int | None
+    step: int | None
+    limit: int | None
+    order_by: str | None
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    description: str
+    reads: tuple[str, ...]
+    build: Callable[["Connection", Selection], tuple[list[ResultTable], list[str]]]
+
+
+def run_queries(connection: "Connection", name: str, selection: Selection) -> None:
+    """Run `queries/<name>.sql`, which leaves its results in temporary tables and views."""
+    script = files("tracekit.queries").joinpath(f"{name}.sql").read_text("utf-8")
+    # Literal integers, unlike parameters, let DuckDB skip row groups and be used in views.
+    chosen = {"rank": selection.rank, "step": selection.step}
+    tests = [f"{column} = {int(value)}" for column, value in chosen.items() if value is not None]
+    connection.execute(re.sub(r"\$selected\b", " AND ".join(tests) or "true", script))
+
+
+def order_clause(fields: Sequence[Field], order_by: str | None, default: str) -> str:
+    """Largest first, or alphabetical for text."""
+    styles = {field.name: field.style for field in fields}
+    if order_by is None:
+        return default
+    if order_by not in styles:
+        raise UsageError(f"cannot order by {order_by!r}. The columns are: {', '.join(styles)}")
+    return f"{order_by} {'ASC' if styles[order_by] in ('name', 'text') else 'DESC'}, {default}"
+
+
+def fetch(
+    connection: "Connection",
+    name: str,
+    fields: Sequence[Field],
+    order: str = "ALL",
+    limit: int | None = None,
+    **presentation: Any,
+) -> ResultTable:
+    columns = ", ".join(field.name for field in fields)
+    rows = connection.execute(f"SELECT {columns} FROM {name} ORDER BY {order}").fetchall()
+    shown = rows[:limit]
+    return ResultTable(name, fields, shown, omitted_rows=len(rows) - len(shown), **presentation)
