@@ -4,11 +4,7 @@
 -- its self time, but no call and no total, as in PyTorch's key_averages().
 CREATE TEMP TABLE by_name AS
 SELECT
-    CASE
-        WHEN kind IN ('op', 'annotation', 'step') THEN 'op'
-        WHEN kind IN ('api', 'span') THEN kind
-        ELSE 'device'
-    END AS role,
+    role,
     CASE WHEN role = 'op' THEN op_type WHEN role <> 'device' THEN name END AS label,
     count(*) FILTER (counted) AS calls,
     sum(self_ns) AS self_ns,
@@ -20,10 +16,19 @@ SELECT
     sum(total_host_bytes) FILTER (counted) AS total_host_bytes,
     sum(self_device_bytes) AS self_device_bytes,
     sum(total_device_bytes) FILTER (counted) AS total_device_bytes
-FROM events
-WHERE kind IN ('op', 'annotation', 'step', 'api', 'span', 'kernel', 'memcpy', 'memset', 'graph')
-    AND $selected
-GROUP BY role, label;
+FROM (
+    SELECT
+        *,
+        CASE
+            WHEN kind IN ('op', 'annotation', 'step') THEN 'op'
+            WHEN kind IN ('api', 'span') THEN kind
+            WHEN kind IN ('kernel', 'memcpy', 'memset', 'graph') THEN 'device'
+        END AS role
+    FROM events
+    WHERE $selected
+)
+WHERE role IS NOT NULL
+GROUP BY ALL;
 
 -- Allocations and frees outside every op get a row of their own, so that memory adds up.
 INSERT INTO by_name BY NAME

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, SupportsInt
 
 from tracekit.errors import InputError
 
@@ -113,8 +113,10 @@ class Findings:
     def __init__(self) -> None:
         self._by_code: dict[str, tuple[int, int | None, str]] = {}
 
-    def add(self, code: str, count: int = 1, offset: int | None = None, detail: str = "") -> None:
-        if count:
+    def add(
+        self, code: str, count: SupportsInt = 1, offset: int | None = None, detail: str = ""
+    ) -> None:
+        if int(count):
             before, offset, detail = self._by_code.get(code, (0, offset, detail))
             self._by_code[code] = before + int(count), offset, detail
 

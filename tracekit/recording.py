@@ -1,5 +1,6 @@
 """What a reader makes of one file: columns of integers, in no particular order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import Any
@@ -43,10 +44,12 @@ class Track:
     stream: int | None = None
 
 
-def _empty(int32: str = "", int64: str = "", uint8: str = "") -> Any:
+def _empty(int32: str, int64: str, uint8: str = "") -> Callable[[], Columns]:
     types = {np.int32: int32, np.int64: int64, np.uint8: uint8}
-    names = {name: dtype for dtype, group in types.items() for name in group.split()}
-    return field(default_factory=lambda: {name: np.empty(0, t) for name, t in names.items()})
+    return lambda: {name: np.empty(0, t) for t, names in types.items() for name in names.split()}
+
+
+_NO_EVENTS = _empty("track name category args op_type scope", "start dur", "kind activity traits")
 
 
 @dataclass
@@ -72,12 +75,10 @@ class Recording:
     """The epoch time of the file's time 0, where the file states one."""
     metadata: dict[str, Any] = field(default_factory=dict)
     tracks: list[Track] = field(default_factory=list)
-    events: Columns = _empty(
-        "track name category args op_type scope", "start dur", "kind activity traits"
-    )
-    flow_ends: Columns = _empty("track name category", "start id", "role")
-    counters: Columns = _empty("track", "start")
-    memory: Columns = _empty("track device", "start size_bytes")
+    events: Columns = field(default_factory=_NO_EVENTS)
+    flow_ends: Columns = field(default_factory=_empty("track name category", "start id", "role"))
+    counters: Columns = field(default_factory=_empty("track", "start"))
+    memory: Columns = field(default_factory=_empty("track device", "start size_bytes"))
     # Rows of the stored tables of these names.
     devices: list[dict[str, Any]] = field(default_factory=list)
     graph_nodes: list[dict[str, Any]] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The store's tables. Each column is declared here once; Parquet schemas and docs derive from it."""
+"""The store's tables. Each column is declared once, here, for Parquet and for the docs."""
 
 from dataclasses import dataclass
 from enum import IntEnum

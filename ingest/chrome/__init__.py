@@ -18,7 +18,8 @@ _EVENT = re.compile(rb'"ph"\s*:\s*"."')
 _NO_EVENTS = re.compile(rb"\s*\[\s*\]?\s*")
 # Pages and programs quote traces, and archives hold them uncompressed.
 _ONLY_MENTIONS_ONE = re.compile(
-    rb'\A\s*<|\A.{257}ustar|\APK\x03|\ASQLite|^(?:import \w+|from [\w.]+ import |def \w+\()|"cells"',
+    rb'\A(?:\s*<|.{257}ustar|PK\x03|SQLite|\{\s*"cells")'
+    rb"|^(?:import \w+|from [\w.]+ import |def \w+\()",
     re.S | re.M,
 )
 

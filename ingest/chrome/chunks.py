@@ -192,7 +192,7 @@ def scan_stream(stream: Stream, jobs: int, chunk_bytes: int) -> Iterator[Scan]:
         else:
             if unread:
                 size = sum(map(len, unread))
-                # Wait until the text has doubled, so that a huge record is scanned a few times only.
+                # Wait until the text has doubled, so a huge record is scanned only a few times.
                 enough = min(2 * len(unread[0]), scanner.LARGEST_RECORD)
                 if size + chunk.size < enough and not chunk.final:
                     unread.append(chunk.data[: chunk.size])

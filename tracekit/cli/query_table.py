@@ -1,28 +1,15 @@
 """A user's query result as a table to render."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 from tracekit.results import Field, ResultTable
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
-_BATCH_ROWS = 10_000
 _NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
-
-
-def _stream(result: "DuckDBPyRelation") -> Iterator[tuple[Any, ...]]:
-    first = result.fetchmany(_BATCH_ROWS)  # so that most errors come before any output
-
-    def rows() -> Iterator[tuple[Any, ...]]:
-        batch = first
-        while batch:
-            yield from batch
-            batch = result.fetchmany(_BATCH_ROWS)
-
-    return rows()
 
 
 def query_table(result: "DuckDBPyRelation", limit: int | None) -> ResultTable:
@@ -41,7 +28,9 @@ def query_table(result: "DuckDBPyRelation", limit: int | None) -> ResultTable:
 
     table = ResultTable("result", fields, [], hide_empty_columns=False)
     if limit is None:
-        table.rows = _stream(result)
+        stream = result.iter_rows()
+        first = list(islice(stream, 1))  # so that an error comes before any output
+        table.rows = chain(first, stream)
     else:
         rows = result.limit(limit + 1).fetchall()
         table.rows, table.omitted_rows = rows[:limit], len(result) - limit if rows[limit:] else 0

@@ -159,7 +159,7 @@ def default_run_name(paths: Sequence[Path], sources: Sequence[Source]) -> str:
     if len(paths) == 1 and paths[0].is_dir():
         return printable(paths[0].resolve().name) or "run"
     stems = [_SUFFIXES.sub("", source.path.name) for source in sources]
-    shared = os.path.commonprefix(stems)
+    shared = os.path.commonprefix(stems)  # noqa: RUF071 - these are names, not paths
     if len(set(stems)) > 1:
         shared = re.sub(r"(?i)[-_. ]*(rank|worker|step)?[-_. ]*\d*$", "", shared)
     folder = sources[0].path.resolve().parent.name

@@ -3,7 +3,7 @@
 import codecs
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -29,7 +29,7 @@ _CODECS = (
         1 << 13,
     ),
 )
-_CORRUPT = (isal_zlib.error, zstandard.ZstdError)
+_CORRUPT: tuple[type[Exception], ...] = (isal_zlib.error, zstandard.ZstdError)
 
 
 class Stream:
@@ -103,12 +103,10 @@ def _decompress(file: BinaryIO, codec: _Codec, findings: Findings) -> Iterator[b
     except _CORRUPT:
         # The failed call took its output with it. Go over its block again, a byte at a time.
         decoded = 0
-        try:
+        with suppress(EOFError, *_CORRUPT):
             for piece in _decode(blocks(file.tell() - codec.block_bytes), codec):
                 yield piece[max(delivered - decoded, 0) :]
                 decoded += len(piece)
-        except (EOFError, *_CORRUPT):
-            pass
         findings.add("corrupt_compression", offset=max(decoded, delivered))
 
 

@@ -51,7 +51,8 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    # Unless it is stated, the option is inherited from the caller.
+    return cast(Function, register_jitable(forceinline=False, **_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:

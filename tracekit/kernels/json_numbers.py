@@ -29,7 +29,7 @@ def number_end(data: Bytes, start: int) -> int:
 
 @inline
 def read_integer(data: Bytes, start: int) -> tuple[int, int]:
-    """The integer at `start` and where it ends; `MISSING` if there is none, or int64 is too small."""
+    """The integer at `start` and where it ends; `MISSING` if none is there that fits int64."""
     negative = byte_at(data, start) == MINUS
     at = first = start + negative
     value = 0

@@ -49,7 +49,7 @@ class Lifting(NamedTuple):
     """Integer members of the outermost object that go to `values` instead of the copy."""
 
     keys: Bytes
-    count: int
+    key_count: int
     slots: Array  # for each key, its place in `values`
     values: Array
 
@@ -190,7 +190,7 @@ def copy_scalar(
 def _lift(parser: Parser, lifting: Lifting, start: int, stop: int, at: int) -> int:
     """Take a member aside if it is one to lift, and return the position after it; else -1."""
     data = parser.data
-    key = find_keyword(lifting.keys, lifting.count, data, start, stop)
+    key = find_keyword(lifting.keys, lifting.key_count, data, start, stop)
     if key < 0:
         return -1
     quoted = byte_at(data, at) == QUOTE

@@ -20,7 +20,7 @@ class Extent(NamedTuple):
     end: int
 
 
-def _are_few(count: int | Array, among: int) -> Array:
+def _are_few(count: np.integer | Array, among: int) -> Array:
     """When many records agree, they are not strays."""
     return np.asarray((count <= max(3, among // 100)) & (2 * count <= among))
 

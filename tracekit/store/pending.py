@@ -30,7 +30,7 @@ class PendingRun:
 
 def _sweep(catalog: Catalog) -> set[str]:
     """Remove what killed ingests left behind, and return the names that live ones hold."""
-    names = set()
+    names: set[str] = set()
     for folder in catalog.runs_folder.glob("*/"):
         scratch, published = folder / _SCRATCH, (folder / MANIFEST).exists()
         try:

@@ -38,7 +38,7 @@ def _labels(codes: Array, labels: Any, absent: int | None = None) -> Any:
 
 
 class RankWriter:
-    """Keeps ids, tracks and step numbers unique over a rank's recordings. Add them in time order."""
+    """Keeps ids, tracks and step numbers unique over a rank's recordings, added in time order."""
 
     def __init__(
         self, files: RunFiles, rank: int, step_marker: re.Pattern[str] | None, jobs: int

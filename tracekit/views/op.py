@@ -56,7 +56,7 @@ def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultT
     ((spans_are_ops, without_op),) = facts
     if not ops.rows:
         notes.append(
-            "No ops were recorded. With torch.profiler, include ProfilerActivity.CPU in `activities`."
+            "No ops were recorded. With torch.profiler, add ProfilerActivity.CPU to `activities`."
         )
     elif spans_are_ops:
         notes.append("No framework ops were recorded, so the rows are plain spans, by name.")
