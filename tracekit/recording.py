@@ -61,7 +61,8 @@ class Recording:
 
     - any: `offset`, the record's place in the file, for diagnostics.
     - `events`: `launcher`, a row, where there is no `correlation` to find it by; `stack`, an index
-      into `stacks`; `step_number`, of a step whose name does not end in it.
+      into `stacks`; `step_number`, of a step whose name does not end in it; `unclosed`, true for a
+      span that lasts until the recording ends.
     - `memory`: `owner`, a row of `events`, where it is not simply the op that was running.
     """
 

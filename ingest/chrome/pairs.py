@@ -5,7 +5,6 @@ import numpy as np
 from tracekit.arrays import MISSING, NO_ROW, Array, Columns, select
 from tracekit.joins import group_rows, pair_in_time
 from tracekit.kernels.interning import NO_TEXT
-from tracekit.normalise.extent import plausible_starts
 from tracekit.recording import Recording
 from tracekit.schema import Kind
 
@@ -71,11 +70,8 @@ def _join_spans(recording: Recording) -> Array:
     recording.note("unmatched_end", events, np.setdiff1d(all_ends, ends))
     unclosed = np.setdiff1d(rows[events["phase"][rows] == ord("B")], begins)
     recording.note("unclosed_span", events, unclosed)
-    if len(unclosed):
-        start = events["start"]
-        last_start = plausible_starts(start, start + np.maximum(events["dur"], 0)).end
-        ends_in_time = (start + np.maximum(events["dur"], 0))[start <= last_start]
-        events["dur"][unclosed] = np.maximum(ends_in_time.max() - start[unclosed], 0)
+    events["unclosed"] = np.zeros(len(name), bool)
+    events["unclosed"][unclosed] = True
     return all_ends
 
 

@@ -29,7 +29,7 @@ _CODECS = (
         1 << 13,
     ),
 )
-_CORRUPT: tuple[type[Exception], ...] = (isal_zlib.error, zstandard.ZstdError)
+_CORRUPT: tuple[Any, ...] = (isal_zlib.error, zstandard.ZstdError)
 
 
 class Stream:

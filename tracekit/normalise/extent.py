@@ -13,6 +13,7 @@ _DAY = 24 * 60 * _MINUTE
 # To be a stray, a time must lie this far from the rest, and this many times their length.
 _FAR = 10 * _MINUTE
 _FAR_LENGTHS = 100
+_FEW = 3
 
 
 class Extent(NamedTuple):
@@ -22,21 +23,25 @@ class Extent(NamedTuple):
 
 def _are_few(count: np.integer | Array, among: int) -> Array:
     """When many records agree, they are not strays."""
-    return np.asarray((count <= max(3, among // 100)) & (2 * count <= among))
+    return np.asarray((count <= max(_FEW, among // 100)) & (2 * count <= among))
 
 
-def plausible_starts(starts: Array, ends: Array) -> Extent:
+def _unset_count(starts: Array, ends: Array) -> int:
+    """How many of the sorted starts are a field left at zero. Any number of them may be."""
+    later = int(np.searchsorted(starts, 1))
+    if not 0 < later < len(starts):
+        return 0
+    distance, length = int(starts[later]), int(starts[-1]) - int(starts[later])
+    gap = distance - int(ends[:later].max())
+    is_far = gap > max(_FAR, _FAR_LENGTHS * length) and len(starts) - later > _FEW
+    return later if distance > _DAY or is_far else 0
+
+
+def _plausible_starts(starts: Array, ends: Array) -> Extent:
     """The first and last start, when the small clusters far from the largest are left out."""
     order = np.argsort(starts, kind="stable")[np.count_nonzero(starts == MISSING) :]
+    order = order[_unset_count(starts[order], ends[order]) :]
     starts, ends = starts[order], ends[order]
-    # A start of zero is an unset field. Its end says nothing, and any number of records have it.
-    zeros, later = np.searchsorted(starts, [0, 1])
-    if zeros == 0 < later < len(starts):
-        distance, length = int(starts[later]), int(starts[-1]) - int(starts[later])
-        gap = distance - int(ends[:later].max())
-        if distance > _DAY or gap > max(_FAR, _FAR_LENGTHS * length):
-            starts, ends = starts[later:], ends[later:]
-
     believable_ends = np.where(ends - starts > _DAY, starts, ends)
     reach = np.maximum.accumulate(believable_ends)
     firsts = np.flatnonzero(np.concatenate([[True], starts[1:] - reach[:-1] > _FAR]))
@@ -61,7 +66,7 @@ def _clear_strays(recording: Recording) -> None:
     starts = np.concatenate([table["start"] for table in recording.timed_tables])
     ends = starts.copy()
     ends[: len(recording.events["dur"])] += np.maximum(recording.events["dur"], 0)
-    first, last = plausible_starts(starts, ends)
+    first, last = _plausible_starts(starts, ends)
     for table in recording.timed_tables:
         start = table["start"]
         stray = ((start < first) | (start > last)) & (start != MISSING)
@@ -91,4 +96,7 @@ def settle_extent(recording: Recording) -> Extent | None:
     dur[endless if _are_few(np.count_nonzero(believed), len(dur)) else endless & ~believed] = (
         MISSING
     )
-    return Extent(starts.start, int(end.max(initial=starts.end, where=timed & ~endless)))
+    last = int(end.max(initial=starts.end, where=timed & ~endless))
+    unclosed = events.pop("unclosed", np.zeros(len(dur), bool)) & timed
+    dur[unclosed] = last - start[unclosed]
+    return Extent(starts.start, last)

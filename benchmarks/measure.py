@@ -1,0 +1,79 @@
+"""Times whole commands, and lays the results out as a table."""
+
+import importlib.metadata
+import os
+import platform
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+MEMORY_CAP_BYTES = 12 << 30
+Command = Sequence[str | Path]
+
+
+@dataclass
+class Case:
+    """Commands that run one after another, and are timed as one."""
+
+    label: str
+    commands: Sequence[Command]
+    prepare: Callable[[], dict[str, str]] = dict  # not timed; returns environment variables
+    once: bool = False
+    times: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    def run(self) -> None:
+        environment = os.environ | self.prepare()
+        started = time.perf_counter()
+        peaks = [run_capped(command, environment) for command in self.commands]
+        self.times.append(time.perf_counter() - started)
+        self.peak_bytes = max(self.peak_bytes, *peaks)
+
+
+def run_capped(command: Command, environment: dict[str, str]) -> int:
+    """Run a command under the memory cap, and return its peak resident bytes."""
+
+    def cap() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, preexec_fn=cap)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            log.seek(0)
+            raise SystemExit(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def run_rounds(cases: Sequence[Case], rounds: int) -> None:
+    """The cases take turns, so that a slow minute of the machine's hits them all alike."""
+    for number in range(rounds):
+        for case in cases:
+            if not (case.once and number):
+                case.run()
+                print(f"{case.times[-1]:7.2f} s  {case.label}", file=sys.stderr)
+
+
+def describe_machine(packages: Sequence[str]) -> str:
+    processor = platform.machine()
+    if (info := Path("/proc/cpuinfo")).exists():
+        models = [line for line in info.read_text().splitlines() if line.startswith("model name")]
+        processor = models[0].partition(":")[2].strip() if models else processor
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    return f"{os.cpu_count()} cores of {processor}; Python {platform.python_version()}; {versions}."
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    header, *body = rows
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))

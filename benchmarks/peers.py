@@ -1,0 +1,50 @@
+"""What the peers do with a trace: `peers.py NAME TRACE SCRATCH`."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+
+
+def simdjson(trace: Path, scratch: Path) -> None:
+    import simdjson
+
+    assert len(simdjson.Parser().load(str(trace))["traceEvents"])
+
+
+def orjson(trace: Path, scratch: Path) -> None:
+    import orjson
+
+    gc.disable()
+    document = orjson.loads(trace.read_bytes())
+    assert document["traceEvents"]
+    os._exit(0)  # freeing the objects is no part of parsing
+
+
+def duckdb(trace: Path, scratch: Path) -> None:
+    import duckdb
+
+    event = """STRUCT(ph VARCHAR, cat VARCHAR, name VARCHAR, pid VARCHAR, tid VARCHAR,
+        ts DOUBLE, dur DOUBLE, id BIGINT, args JSON)"""
+    parquet = scratch / "duckdb.parquet"
+    events = f"""
+        SELECT unnest(traceEvents, max_depth := 2)
+        FROM read_json(
+            $trace, columns = {{traceEvents: '{event}[]'}}, maximum_object_size = $size)"""
+    size = trace.stat().st_size + 1024
+    duckdb.execute(f"COPY ({events}) TO '{parquet}'", {"trace": str(trace), "size": size})
+    totals = f"SELECT name, count(*), sum(dur) FROM '{parquet}' WHERE ph = 'X' GROUP BY name"
+    assert duckdb.sql(totals).fetchall()
+
+
+def hta(trace: Path, scratch: Path) -> None:
+    from hta.trace_analysis import TraceAnalysis
+
+    TraceAnalysis(trace_files={0: str(trace)}, trace_dir=str(trace.parent))
+
+
+if __name__ == "__main__":
+    name, trace, scratch = sys.argv[1:]
+    {peer.__name__: peer for peer in (simdjson, orjson, duckdb, hta)}[name](
+        Path(trace), Path(scratch)
+    )

@@ -1,0 +1,108 @@
+"""Times tracekit beside its peers on a 514 MB PyTorch trace, and prints one table."""
+
+import argparse
+import compileall
+import importlib.util
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import Case, describe_machine, markdown_table, run_rounds
+
+HERE = Path(__file__).parent
+TRACEKIT = Path(sys.executable).with_name("tracekit")
+SMALL_TRACE = HERE.parent / "tests/fixtures/pytorch/cnn.pt.trace.json.gz"
+PEERS = {  # module: its distribution, and its work
+    "duckdb": ("duckdb", "DuckDB: `read_json`, unnest, Parquet, totals by name"),
+    "orjson": ("orjson", "`orjson.loads`, parse only"),
+    "simdjson": ("pysimdjson", "simdjson, parse only"),
+    "hta": ("HolisticTraceAnalysis", "HolisticTraceAnalysis, load only"),
+}
+
+
+def main_job(label: str, trace: Path, store: Path, cold: bool = False) -> Case:
+    def prepare() -> dict[str, str]:
+        shutil.rmtree(store, ignore_errors=True)
+        cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=store.parent)} if cold else {}
+        return {"TRACEKIT_STORE": str(store), **cache}
+
+    commands = [[TRACEKIT, "ingest", trace], [TRACEKIT, "report", "--view", "op"]]
+    return Case(label, commands, prepare, once=cold)
+
+
+def benchmark(folder: Path, rounds: int) -> str:
+    for package in ("tracekit", "tracekit.ingest"):
+        for location in importlib.util.find_spec(package).submodule_search_locations:
+            compileall.compile_dir(location, quiet=2)
+    small = ["--store", folder / "small"]
+    subprocess.run([TRACEKIT, "ingest", SMALL_TRACE, *small], check=True, capture_output=True)
+
+    trace, store = folder / "plain.json", folder / "store"
+    plain = main_job("**tracekit: ingest and op report**", trace, folder / "plain")
+    minified = main_job("tracekit, minified", folder / "minified.json", store)
+    gzipped = main_job("tracekit, gzipped", folder / "gzip.json.gz", store)
+    damaged = main_job("tracekit, 1,000 damaged records", folder / "damaged.json", store)
+    frames = main_job("tracekit, a trace with Python frames", folder / "frames.json", store)
+    cold = main_job("tracekit, first run (cold numba cache)", trace, store, cold=True)
+    report = Case("tracekit, report on a small stored run", [[TRACEKIT, "report", *small]])
+    floor = Case('`python -c "import duckdb"`', [[sys.executable, "-c", "import duckdb"]])
+    peers = {
+        name: Case(
+            work, [[sys.executable, HERE / "peers.py", name, trace, folder]], once=name == "hta"
+        )
+        for name, (_, work) in PEERS.items()
+        if importlib.util.find_spec(name)
+    }
+    run_rounds([plain, minified, gzipped, damaged, frames, *peers.values(), cold], rounds)
+    run_rounds([report, floor], 5 * rounds)
+
+    def row(case: Case, against: Case | None = None, target: str = "") -> list[str]:
+        ratio = f"{case.seconds / against.seconds:.2f}" if against else ""
+        return [case.label, f"{case.seconds:.2f}", f"{case.peak_bytes / 1e9:.2f}", ratio, target]
+
+    targets = {"duckdb": "7 or more", "orjson": "above 1"}
+    table = [
+        ["Work", "Seconds", "Peak GB", "Time ratio", "Target"],
+        row(plain, plain, "1 GB at most"),
+        *(row(case, plain, targets.get(name, "")) for name, case in peers.items()),
+        row(minified, plain, "1.5 at most"),
+        row(gzipped, plain, "1.5 at most"),
+        row(damaged, plain, "1.2 at most"),
+        row(frames, plain),
+        row(cold, plain),
+        row(floor, floor),
+        row(report, floor, "3 at most"),
+    ]
+    stored = sum(path.stat().st_size for path in (folder / "plain").rglob("*") if path.is_file())
+    size = trace.stat().st_size
+    packages = ["tracekit", "numba", "pyarrow", *(PEERS[name][0] for name in peers)]
+    return (
+        f"{markdown_table(table)}\n\n"
+        f"The store takes {stored / 1e6:.1f} MB, 1/{size / stored:.0f} of the {size / 1e6:.0f} MB "
+        "of JSON (target: 1/15 at most).\n"
+        f"Medians of {rounds} rounds on {describe_machine(packages)}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--shared",
+        type=Path,
+        default=HERE.parent.parent / "shared",
+        help="the folder that holds corpus/public/ and tools/tile_trace.py",
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if not (arguments.shared / "corpus/public").is_dir():
+        parser.error(f"{arguments.shared} holds no corpus/public")
+    with tempfile.TemporaryDirectory(prefix="tracekit-benchmark-") as folder:
+        # In a process of its own, because a child's peak memory starts from its parent's.
+        subprocess.run([sys.executable, HERE / "inputs.py", arguments.shared, folder], check=True)
+        print(benchmark(Path(folder), arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()
