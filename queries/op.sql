@@ -5,12 +5,11 @@
 CREATE TEMP TABLE by_name AS
 SELECT
     role,
-    CASE WHEN role = 'op' THEN op_type WHEN role <> 'device' THEN name END AS label,
+    CASE WHEN role IN ('op', 'device') THEN op_type ELSE name END AS label,
     count(*) FILTER (counted) AS calls,
     sum(self_ns) AS self_ns,
     sum(dur_ns) FILTER (counted) AS total_ns,
     count(dur_ns) FILTER (counted) AS timed_calls,
-    sum(device_ns) AS device_ns,
     sum(total_device_ns) FILTER (counted) AS total_device_ns,
     sum(self_host_bytes) AS self_host_bytes,
     sum(total_host_bytes) FILTER (counted) AS total_host_bytes,
@@ -46,33 +45,39 @@ FROM memory_events
 WHERE event_id IS NULL AND $selected
 HAVING count(*) > 0;
 
-CREATE TEMP TABLE whole AS
+CREATE TEMP TABLE totals AS
 SELECT
     sum(self_ns) FILTER (role <> 'device') AS host_ns,
     sum(self_ns) FILTER (role = 'op') AS op_host_ns,
-    sum(total_ns) FILTER (role = 'device') AS all_device_ns,
-    all_device_ns - coalesce(sum(device_ns), 0) AS device_without_op_ns,
-    device_without_op_ns / nullif(all_device_ns, 0) AS device_without_op_share,
+    sum(total_ns) FILTER (role = 'device') AS device_ns,
+    device_ns - coalesce(sum(total_ns) FILTER (role = 'device' AND label IS NOT NULL), 0)
+        AS device_without_op_ns,
     -- A trace with no ops, such as a compiler's, is summed by the names of its spans.
-    count(*) FILTER (role = 'op') = 0 AS spans_are_ops
+    count(label) FILTER (role IN ('op', 'device')) = 0 AS spans_are_ops
 FROM by_name;
 
-CREATE TEMP VIEW listed AS
+CREATE TEMP VIEW host AS
 SELECT
     by_name.*,
-    label AS name,
     role = 'op' OR (role = 'span' AND spans_are_ops) AS is_op,
     total_ns // nullif(timed_calls, 0) AS mean_ns,
     self_ns / nullif(host_ns, 0) AS self_share,
     -- Recursion, or a wait that another thread's time covers, can make a total exceed the whole.
-    CASE WHEN total_ns > host_ns THEN 1 ELSE total_ns / nullif(host_ns, 0) END AS total_share,
-    device_ns / nullif(all_device_ns, 0) AS device_share
-FROM by_name, whole
+    CASE WHEN total_ns > host_ns THEN 1 ELSE total_ns / nullif(host_ns, 0) END AS total_share
+FROM by_name, totals
 WHERE role <> 'device' AND calls > 0;
 
-CREATE TEMP VIEW ops AS FROM listed WHERE is_op;
+-- Device work has its op's type. A compiled op has no host side: its calls are its device events.
+CREATE TEMP TABLE ops AS
+SELECT
+    label AS name,
+    coalesce(op.calls, work.calls) AS calls,
+    op.* EXCLUDE (label, calls, total_device_ns),
+    CASE WHEN totals.device_ns IS NOT NULL THEN coalesce(work.total_ns, 0) END AS device_ns,
+    coalesce(work.total_ns, 0) / nullif(totals.device_ns, 0) AS device_share,
+    greatest(op.total_device_ns, work.total_ns) AS total_device_ns
+FROM (FROM host WHERE is_op) AS op
+FULL JOIN (FROM by_name WHERE role = 'device' AND label IS NOT NULL) AS work USING (label)
+CROSS JOIN totals;
 
-CREATE TEMP VIEW runtime AS FROM listed WHERE NOT is_op;
-
-CREATE TEMP VIEW totals AS
-SELECT host_ns, op_host_ns, all_device_ns AS device_ns, device_without_op_ns FROM whole;
+CREATE TEMP VIEW runtime AS SELECT label AS name, * FROM host WHERE NOT is_op;

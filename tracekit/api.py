@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,7 @@ class Run:
 
     @property
     def name(self) -> str:
+        """Unique within its store."""
         return self._manifest.name
 
     @property
@@ -41,6 +42,7 @@ class Run:
 
     @property
     def ranks(self) -> list[int]:
+        """The ranks that it holds, in order."""
         return list(self._manifest.ranks)
 
     def report(
@@ -61,7 +63,15 @@ class Run:
         import polars as pl
 
         with self._query(query) as result:
-            return pl.DataFrame() if result is None else result.pl()
+            if result is None:
+                return pl.DataFrame()
+            frame, types = result.pl(), result.types
+        # DuckDB sums integers in 128 bits, which would reach polars as decimals.
+        for name, kind in zip(frame.columns, types, strict=True):
+            if str(kind) == "HUGEINT":
+                with suppress(pl.exceptions.InvalidOperationError):
+                    frame = frame.with_columns(frame[name].cast(pl.Int64))
+        return frame
 
     def shell(self) -> int:
         """Open DuckDB's shell on the run, and return its exit status."""
@@ -86,7 +96,7 @@ class Run:
 
 
 class Store:
-    """A folder of runs: `path`, else `$TRACEKIT_STORE`, else `./.tracekit`.
+    """`Store(path=None)` is a folder of runs: `path`, else `$TRACEKIT_STORE`, else `./.tracekit`.
 
     The folder is made by the first ingest.
     """
@@ -97,6 +107,7 @@ class Store:
 
     @property
     def path(self) -> Path:
+        """The store's folder."""
         return self._catalog.root
 
     def ingest(

@@ -1,6 +1,6 @@
 """Array types, and a table of equally long numpy columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,7 +23,16 @@ def row_count(table: Mapping[str, Array]) -> int:
 
 def select(table: Mapping[str, Array], rows: Array) -> Columns:
     """The rows that a mask or a list of row numbers picks."""
-    return {name: column[rows] for name, column in table.items()}
+    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return {name: column.take(rows) for name, column in table.items()}
+
+
+def is_any_of(codes: Array, wanted: Iterable[int]) -> Mask:
+    """For a column of bytes, a few vector compares are far quicker than `np.isin` or a look-up."""
+    found = np.zeros(len(codes), bool)
+    for code in wanted:
+        found |= codes == int(code)
+    return found
 
 
 def no_rows(count: int) -> Array:
@@ -34,7 +43,7 @@ def follow(rows: Array, targets: Array, default: int = NO_ROW) -> Array:
     """`targets[rows]`, with `default` wherever `rows` is `NO_ROW`."""
     if not len(targets):
         return np.full(len(rows), default, targets.dtype)
-    found: Array = targets[rows]
+    found: Array = targets.take(rows)
     found[rows == NO_ROW] = default
     return found
 

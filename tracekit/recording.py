@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracekit.arrays import MISSING, Array, Columns, Mask, row_count
+from tracekit.arrays import MISSING, Array, Columns, Mask, is_any_of, row_count
 from tracekit.diagnostics import Findings
 from tracekit.schema import Kind
 from tracekit.strings import Strings
@@ -91,10 +91,7 @@ class Recording:
         return self.events, self.flow_ends, self.counters, self.memory
 
     def of_kind(self, *kinds: Kind) -> Mask:
-        wanted = np.zeros(len(Kind), bool)
-        wanted[list(kinds)] = True
-        found: Mask = wanted[self.events["kind"]]
-        return found
+        return is_any_of(self.events["kind"], kinds)
 
     def with_trait(self, traits: Trait) -> Mask:
         found: Mask = self.events["traits"] & int(traits) != 0

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Report:
-    """The tables and notes of one view of one run. It displays itself in a notebook."""
+    """One view of one run. It displays itself in a notebook.
+
+    `view` and `run` are their names, and `notes` lists what a reader of the figures should know.
+    """
 
     def __init__(
         self, view: str, run: str, tables: Sequence[ResultTable], notes: Sequence[str]

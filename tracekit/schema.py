@@ -134,7 +134,7 @@ _TABLES = (
         _bigint("self_ns", "`dur_ns` less the union of its children. Never negative."),
         _bigint("step", "The step that it starts in; for device work, the step that launched it."),
         _bigint("launcher_id", "Device work and syncs: the API call behind it, else its op."),
-        _text("op_type", "What the op view groups it under; for device work, its op's type."),
+        _text("op_type", "What the op view groups it under; for device work, its op's."),
         _text("scope", "The recorded name scope, where the producer has one."),
         _text("args", "JSON: all that has no column. `_event` holds further Chrome-trace keys."),
         _bigint("op_id", "Device work: the op or annotation that it is credited to."),

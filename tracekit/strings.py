@@ -78,12 +78,12 @@ class Strings:
         """`function(text)` for each id, called once for each distinct text."""
         texts, dense = self.distinct(ids)
         values: Array = np.array([function(text) for text in texts], dtype)
-        return values[dense]
+        return values.take(dense)
 
     def rewrite(self, ids: Array, function: Callable[[str], str | None]) -> Array:
         """The ids of `function(text)`, called once for each distinct text."""
         texts, dense = self.distinct(ids)
-        return self.add_all([function(text) for text in texts])[dense]
+        return self.add_all([function(text) for text in texts]).take(dense)
 
     def matches(self, ids: Array, pattern: str) -> Array:
         return self.evaluate(ids, lambda text: re.fullmatch(pattern, text, re.S) is not None, bool)

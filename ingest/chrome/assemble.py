@@ -44,7 +44,7 @@ def _number_tracks(recording: Recording, tables: list[Columns]) -> list[tuple[in
         groups, rows = group_rows(pid, tid)
         pairs = zip(pid[rows].tolist(), tid[rows].tolist(), strict=True)
         tracks = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
-        table["track"] = tracks[groups]
+        table["track"] = tracks.take(groups)
     return list(numbers)
 
 

@@ -20,6 +20,7 @@ from tracekit.inputs.streams import Stream
 from tracekit.kernels import json_faults
 from tracekit.kernels.bytewise import PADDING
 from tracekit.kernels.interning import new_table
+from tracekit.kernels.jit import kernel
 from tracekit.kernels.json_strings import LARGEST_GROWTH
 from tracekit.kernels.json_values import DEEPEST_NESTING, Parser
 
@@ -132,17 +133,29 @@ class _Scanner(threading.local):
         )
 
 
+@kernel
+def gather_columns(rows: Array, picked: Array, fields: Array, columns: Array) -> None:
+    for position in range(len(picked)):
+        for column in range(len(fields)):
+            columns[column, position] = rows[picked[position], fields[column]]
+
+
 def _parts(rows: Array) -> dict[str, Columns]:
-    part_of_row = _PART_OF_PHASE[rows[:, record.PHASE]]
+    part_of_row = _PART_OF_PHASE.take(rows[:, record.PHASE])
     parts: dict[str, Columns] = {}
     for index, (name, part) in enumerate(PARTS.items()):
         picked = np.flatnonzero(part_of_row == index)
         if len(picked):
-            columns = parts[name] = {}
-            for field in (*part.always, *part.if_recorded):
-                values = rows[:, record.FIELDS.index(field)][picked]
-                if field in part.always or values.max() != MISSING:
-                    columns[field] = values
+            fields = (*part.always, *part.if_recorded)
+            columns = np.empty((len(fields), len(picked)), np.int64)
+            gather_columns(
+                rows, picked, np.array([record.FIELDS.index(f) for f in fields]), columns
+            )
+            parts[name] = {
+                field: values
+                for field, values in zip(fields, columns, strict=True)
+                if field in part.always or values.max() != MISSING
+            }
     return parts
 
 

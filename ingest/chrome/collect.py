@@ -20,7 +20,7 @@ def _in_file_terms(columns: Columns, text_ids: Array, offset: int) -> Columns:
     converted = {}
     for name, values in columns.items():
         if name in _TEXT_FIELDS:
-            values = text_ids[values]
+            values = text_ids.take(values)
         elif name in _BYTE_FIELDS:
             values = values.astype(np.uint8)
         elif name == "offset":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, Columns, select
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, is_any_of, select
 from tracekit.joins import group_rows, pair_in_time
 from tracekit.kernels.interning import NO_TEXT
 from tracekit.recording import Recording
@@ -19,10 +19,8 @@ _KIND_OF_PHASE[ord("P")] = Kind.SAMPLE
 _KNOWN_PHASES = b"XBEbeSF()NDP" + b"iInTpORVvc="
 
 
-def with_phase(table: Columns, phases: bytes) -> Array:
-    wanted = np.zeros(256, bool)
-    wanted[list(phases)] = True
-    return np.flatnonzero(wanted[table["phase"]])
+def _with_phase(table: Columns, phases: bytes) -> Array:
+    return np.flatnonzero(is_any_of(table["phase"], phases))
 
 
 def _merge_args(recording: Recording, begins: Array, ends: Array) -> None:
@@ -55,7 +53,7 @@ def _join(recording: Recording, rows: Array, opens: Array, *keys: Array) -> tupl
 
 
 def _timed(events: Columns, phases: bytes) -> Array:
-    rows = with_phase(events, phases)
+    rows = _with_phase(events, phases)
     timed: Array = rows[events["start"][rows] != MISSING]
     return timed
 
@@ -63,7 +61,7 @@ def _timed(events: Columns, phases: bytes) -> Array:
 def _join_spans(recording: Recording) -> Array:
     """An E closes the innermost B on its thread, whatever its name. Returns the rows to drop."""
     events = recording.events
-    rows, all_ends = _timed(events, b"BE"), with_phase(events, b"E")
+    rows, all_ends = _timed(events, b"BE"), _with_phase(events, b"E")
     begins, ends = _join(recording, rows, events["phase"][rows] == ord("B"), events["track"])
     name = events["name"]
     recording.note("mismatched_end", events, ends[(name[ends] != name[begins]) & (name[ends] != 0)])
@@ -86,16 +84,13 @@ def _join_async(recording: Recording, begin_phases: bytes, end_phases: bytes) ->
     is_local = np.zeros(len(ids), bool)
     is_local[is_text] = recording.strings.matches((~ids[is_text]).astype(np.int32), '{"local".*')
     # The id of an object, like an id marked local, only holds within its process.
-    process = np.where(
-        is_local | (events["phase"] == ord("N")) | (events["phase"] == ord("D")), events["pid"], 0
-    )
+    process = np.where(is_local | is_any_of(events["phase"], b"ND"), events["pid"], NO_TEXT)
     keys = (events["category"], ids, process)
+    is_begin = is_any_of(events["phase"], begin_phases)
 
-    begins, ends = _join(
-        recording, rows, np.isin(events["phase"][rows], list(begin_phases)), *keys, events["name"]
-    )
+    begins, ends = _join(recording, rows, is_begin[rows], *keys, events["name"])
     rows = np.setdiff1d(rows, np.concatenate([begins, ends]))
-    opens = np.isin(events["phase"][rows], list(begin_phases))
+    opens = is_begin[rows]
     second_try = opens | (events["name"][rows] == NO_TEXT)
     begins, more_ends = _join(recording, rows[second_try], opens[second_try], *keys)
     recording.note(
@@ -107,17 +102,15 @@ def _join_async(recording: Recording, begin_phases: bytes, end_phases: bytes) ->
 def pair_events(recording: Recording) -> None:
     events = recording.events
     phase, dur = events["phase"], events["dur"]
-    kind = events["kind"] = _KIND_OF_PHASE[phase]
+    kind = events["kind"] = _KIND_OF_PHASE.take(phase)
     complete = phase == ord("X")
     recording.note("missing_duration", events, complete & (dur < 0))
     dur[(dur < 0) | ~complete] = MISSING
     dur[(kind == Kind.INSTANT) | (kind == Kind.SAMPLE)] = 0
-    unknown = np.ones(256, bool)
-    unknown[list(_KNOWN_PHASES)] = False
-    recording.note("unknown_phase", events, unknown[phase])
+    recording.note("unknown_phase", events, ~is_any_of(phase, _KNOWN_PHASES))
 
     ends = [_join_async(recording, *pair) for pair in ((b"bS(", b"eF)"), (b"N", b"D"))]
-    if len(with_phase(events, b"BE")):
+    if len(_with_phase(events, b"BE")):
         ends.append(_join_spans(recording))
     if len(dropped := np.concatenate(ends)):
         kept = np.ones(len(phase), bool)

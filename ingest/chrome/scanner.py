@@ -195,8 +195,12 @@ def scan_chunk(
     """Scan from `progress` as far as the chunk allows, and update it. False if out of room."""
     data, end = parser.data, parser.end
     at, place, last, count = progress[POSITION], progress[PLACE], progress[LAST], 0
+    ran_to_end = -1  # a record that the file's end cuts off, unless the scan recovers inside it
     while True:
         at = skip_space(data, at)
+        if ran_to_end >= 0 and last != LOST:
+            faults.note(log, faults.BROKEN_RECORD, ran_to_end)
+            ran_to_end = -1
         if last == LOST:
             at = _next_foothold(data, at, end, place == OUTSIDE, final)
             if at < 0:
@@ -235,9 +239,10 @@ def scan_chunk(
             row[PHASE] = _SAMPLE
         is_empty = last != LOST and after == skip_space(data, at + 1) + 1
         if after < 0 or (row[PHASE] == NO_PHASE and not is_empty):
-            if last != LOST:
-                cut_off = after == ~end
-                faults.note(log, faults.TRUNCATED_RECORD if cut_off else faults.BROKEN_RECORD, at)
+            if last != LOST and after == ~end:
+                ran_to_end = at
+            elif last != LOST:
+                faults.note(log, faults.BROKEN_RECORD, at)
             at, last = at + 1, LOST
             continue
 
@@ -254,5 +259,7 @@ def scan_chunk(
             place, last = row[NAME], AFTER_OPENING
         elif row[PHASE] != NO_PHASE:
             count += 1
+    if ran_to_end >= 0:
+        faults.note(log, faults.TRUNCATED_RECORD, ran_to_end)
     progress[POSITION], progress[PLACE], progress[LAST], progress[ROWS] = at, place, last, count
     return True

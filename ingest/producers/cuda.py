@@ -41,7 +41,11 @@ COPY_RULES = [
 DEVICE_RULES = [
     Rule(Kind.MEMSET, r"(?i)memset"),
     *(
-        Rule(rule.kind, rf"(?i)(?=memcpy){rule.name.removeprefix('(?i)')}", activity=rule.activity)
+        Rule(
+            rule.kind,
+            rf"(?i)(?=memcpy|copy(?:device|host)to){rule.name.removeprefix('(?i)')}",
+            activity=rule.activity,
+        )
         for rule in COPY_RULES
     ),
     *KERNEL_RULES,

@@ -1,16 +1,17 @@
 """The `trace.json.gz` that JAX, or XProf's trace viewer, makes of an XPlane."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
-from tracekit.arrays import MISSING
+from tracekit.arrays import MISSING, Array
 from tracekit.kernels.interning import NO_TEXT
-from tracekit.recording import Recording
+from tracekit.recording import Recording, Trait
 from tracekit.schema import DEVICE_WORK, Activity, Kind
 
 from ..args import integer_arg, text_args
-from . import cuda
+from . import cuda, tensorflow
 from .rules import Rule, apply_rules, lanes_of_tracks, within
 from .survey import Survey
 
@@ -37,6 +38,9 @@ _RULES = [
     *within(_hlo_rules(Kind.KERNEL), lane="tpu"),
     Rule(Kind.META, lane="derived"),
     *within(_hlo_rules(Kind.OP), lane="hlo"),
+    *(replace(rule, lane="tensorflow", traits=Trait.NONE) for rule in tensorflow.OP_RULES),
+    # A launch may be named after its kernel.
+    Rule(Kind.API, "(?!cu|hip)", lane="call", activity=Activity.LAUNCH),
     *within(cuda.API_RULES, lane="call"),
     Rule(Kind.PYTHON, r"\$"),
     Rule(Kind.META, r"ThreadpoolListener::|end: "),
@@ -68,20 +72,42 @@ def _name_lanes(recording: Recording) -> list[str]:
     return lanes
 
 
+def _split_op_path(path: str) -> tuple[str | None, str | None]:
+    """The scope and type in `jit(f)/dense/dot_general[...]` or `model/dense/MatMul:MatMul`."""
+    node, _, op_type = path.partition("[")[0].partition(":")
+    scope, _, last = node.rpartition("/")
+    return scope or None, op_type or (last if scope else None)
+
+
+def _credit_framework_ops(recording: Recording, rows: Array, paths: Array, hlo_op: Array) -> None:
+    """Group by the op in the user's program where it is recorded, else by the HLO op."""
+    events, strings = recording.events, recording.strings
+    events["scope"][rows] = strings.rewrite(paths[rows], lambda path: _split_op_path(path)[0])
+    of_hlo = strings.rewrite(hlo_op[rows], lambda op: re.sub(_WITHOUT_NUMBER, r"\1", op) or None)
+    for op_type in (of_hlo, strings.rewrite(paths[rows], lambda path: _split_op_path(path)[1])):
+        events["op_type"][rows] = np.where(op_type == NO_TEXT, events["op_type"][rows], op_type)
+
+
 def interpret(recording: Recording, survey: Survey) -> None:
     events, strings = recording.events, recording.strings
     lanes = lanes_of_tracks(recording, _name_lanes(recording))
     on_host = lanes == strings.add("host")
-    hlo_op, *op_paths = text_args(strings, events["args"], "hlo_op", "tf_op", "name")
+    keys = ("hlo_op", "name", "tf_op", "long_name")
+    hlo_op, name, tf_op, long_name = text_args(strings, events["args"], *keys)
     events["step_number"] = integer_arg(strings, events["args"], "step_num")
+    # TensorFlow 2 writes this format too.
+    is_tensorflow_op = on_host & strings.matches(long_name, r"[\w./>-]+:[A-Z_]\w*")
+    if is_tensorflow_op.any():
+        recording.producer = tensorflow.NAME
+    lanes[is_tensorflow_op] = strings.add("tensorflow")
     lanes[on_host & (hlo_op != NO_TEXT)] = strings.add("hlo")
     lanes[on_host & (recording.recorded("correlation") != MISSING)] = strings.add("call")
     lanes[on_host & (events["step_number"] != MISSING)] = strings.add("step")
     apply_rules(recording, _RULES, lanes)
 
-    work = np.flatnonzero(recording.of_kind(*DEVICE_WORK))
-    tf_op, name = (paths[work] for paths in op_paths)
-    path = np.where(name == NO_TEXT, tf_op, name)
-    events["scope"][work] = strings.rewrite(path, lambda text: text.rpartition("/")[0] or None)
+    paths = np.where(strings.matches(name, ".*/.*"), name, tf_op)
+    paths[is_tensorflow_op] = long_name[is_tensorflow_op]
+    rows = np.flatnonzero(recording.of_kind(*DEVICE_WORK) | is_tensorflow_op)
+    _credit_framework_ops(recording, rows, paths, hlo_op)
     if _EVENT_LIMIT <= survey.record_count < _EVENT_LIMIT * 1.01:
         recording.findings.add("event_limit")

@@ -86,6 +86,12 @@ def _add_graph(recording: Recording, ops: Array) -> None:
                 output = None if found[1] else int(found[3] or 0)
                 edge = {"from_node": found[2], "to_node": name, "output": output}
                 recording.graph_edges.append({**edge, "input": int(slot[1])})
+    # An input from another device passes through a receiving node, named `<source>/_<number>`.
+    nodes = {node["name"] for node in recording.graph_nodes}
+    for edge in recording.graph_edges:
+        source = re.sub(r"/_\d+$", "", edge["from_node"])
+        if edge["from_node"] not in nodes and source in nodes:
+            edge["from_node"] = source
 
 
 def _node_name(label: str) -> str:

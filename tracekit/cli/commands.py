@@ -71,7 +71,7 @@ def _ingest(store: Store, paths: list[str], **options: Any) -> Run:
 def ingest(
     context: typer.Context,
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Files, folders or glob patterns.")
+        list[str], typer.Argument(metavar="PATH", help="Files, folders or glob patterns.")
     ],
     run: Annotated[
         str | None,
@@ -102,7 +102,7 @@ def ingest(
 def report(
     context: typer.Context,
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="[PATH]...", help="Traces to ingest first.")
+        list[str] | None, typer.Argument(metavar="PATH", help="Traces to ingest first.")
     ] = None,
     view: opt.ViewOption = DEFAULT_VIEW,
     run: opt.RunOption = None,

@@ -57,7 +57,7 @@ RunOption = Annotated[
     ),
 ]
 RunNames = Annotated[
-    list[str], typer.Argument(metavar="NAME...", help="The runs.", autocompletion=_complete_run)
+    list[str], typer.Argument(metavar="NAME", help="The runs.", autocompletion=_complete_run)
 ]
 ViewOption = Annotated[
     str,
@@ -65,7 +65,9 @@ ViewOption = Annotated[
         "--view", metavar="VIEW", help="See `tracekit views`.", autocompletion=_complete_view
     ),
 ]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+FormatOption = Annotated[
+    Format, typer.Option("--format", metavar="FORMAT", help="table, json, csv or markdown.")
+]
 OutputOption = Annotated[
     Path | None, typer.Option("--output", metavar="FILE", help="Write to a file, not to stdout.")
 ]

@@ -99,4 +99,5 @@ def settle_extent(recording: Recording) -> Extent | None:
     last = int(end.max(initial=starts.end, where=timed & ~endless))
     unclosed = events.pop("unclosed", np.zeros(len(dur), bool)) & timed
     dur[unclosed] = last - start[unclosed]
+    events.pop("offset", None)  # nothing later is reported by its place in the file
     return Extent(starts.start, last)

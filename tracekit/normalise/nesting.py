@@ -37,7 +37,9 @@ def _repeats_its_parent(timeline: Timeline) -> Mask:
     """An op that is the only child of one of its own name is the same call, dispatched again."""
     parent, name = timeline.events["parent"], timeline.events["name"]
     children = np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
-    repeats = (name == name[parent]) & (parent != NO_ROW) & timeline.recording.of_kind(*OP_KINDS)
+    repeats = (
+        (name == name.take(parent)) & (parent != NO_ROW) & timeline.recording.of_kind(*OP_KINDS)
+    )
     rows = np.flatnonzero(repeats)
     repeats[rows] = children[parent[rows]] == 1
     return np.asarray(repeats)

@@ -43,6 +43,8 @@ def cell(value: Any, field: Field) -> str:
         return size(value)
     if field.style == "share":
         return f"{value:.1%}"
+    if isinstance(value, bool):
+        return str(value).lower()
     return f"{value:,}" if field.style == "count" else harmless(str(value))
 
 

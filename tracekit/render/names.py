@@ -10,7 +10,7 @@ _LONGEST_STUDIED = 4000
 _ANGLES, _PARENTHESES = "\0", "\1"
 _STEPS = [
     (re.compile(r"^void |\(anonymous namespace\)::| at 0x[0-9a-f]+"), ""),
-    (re.compile(r"(?<=[\w>\x00])\((?!\d+\))[^()]{4,}\)(?=$|[,>)])"), _PARENTHESES),
+    (re.compile(r"(?<=[\w>\x00])\([^()]*[,*&:\x00][^()]*\)(?=$|[,>)])"), _PARENTHESES),
     (re.compile(r"(?<=\w)<[^<>]+>"), _ANGLES),
     (re.compile(r"^(…/)?/?[^/ ]+/(?=[^ ]+\(\d+\))"), "…/"),
     (re.compile(r"^…?(::)?(?!aten::)\w+::(?=\w)"), "…"),

@@ -1,12 +1,12 @@
 """Tables that fit the terminal."""
 
 import shutil
+import textwrap
+from collections.abc import Iterable
 from typing import TextIO
 
-from rich import box
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from tracekit.render.cells import Grid, grid, harmless, is_text, omitted_text
@@ -18,15 +18,16 @@ _WIDTH_WITHOUT_TERMINAL = 160
 _GAP = 2
 _NAME_SHARE = 0.35  # of the width: columns are hidden before a name gets less
 _NARROWEST_TEXT = 12
+_MOST_OVERFLOWING_COLUMNS = 4
 
 
 def _natural_widths(cells: Grid) -> list[int]:
     """A label may wrap between its words."""
     widths = []
     for index, field in enumerate(cells.fields):
-        texts = [*field.label.split(), *(row[index] for row in cells.rows)]
+        texts = [*harmless(field.label).split(), *(row[index] for row in cells.rows)]
         widths.append(max(map(cell_len, texts), default=1))
-    return widths
+    return [max(width, 1) for width in widths]
 
 
 def _fit(cells: Grid, width: int) -> dict[int, int]:
@@ -48,34 +49,58 @@ def _fit(cells: Grid, width: int) -> dict[int, int]:
     return {index: min(w, limit) if index in texts else w for index, w in widths.items()}
 
 
+def _line(texts: Iterable[str], widths: dict[int, int], cells: Grid) -> str:
+    padded = []
+    for text, (index, width) in zip(texts, widths.items(), strict=True):
+        padding = " " * (width - cell_len(text))
+        padded.append(text + padding if is_text(cells.fields[index]) else padding + text)
+    return (" " * _GAP).join(padded).rstrip()
+
+
 def _print_table(console: Console, table: ResultTable, cells: Grid, width: int) -> None:
     widths = _fit(cells, width)
-    layout = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for index, column_width in widths.items():
-        field = cells.fields[index]
-        label = Text(harmless(field.label))
-        layout.add_column(label, justify="left" if is_text(field) else "right", width=column_width)
-    cutters = [shorten if field.style == "name" else cut_middle for field in cells.fields]
-    for row in cells.rows:
-        layout.add_row(*(Text(cutters[i](row[i], w)) for i, w in widths.items()))
-    # A table that cannot fit overflows: figures are never cut.
-    console.width = max(width, sum(widths.values()) + _GAP * (len(widths) - 1))
-    console.print(layout)
-    console.width = width
-
+    length = sum(widths.values()) + _GAP * (len(widths) - 1)
+    if length > width and len(widths) > _MOST_OVERFLOWING_COLUMNS and cells.rows:
+        _print_rows_upright(console, cells, width)
+    else:
+        _print_rows(console, cells, widths, length)
     hidden = [field.name for index, field in enumerate(cells.fields) if index not in widths]
     remarks = [omitted_text(table), f"a wider terminal adds {', '.join(hidden)}" if hidden else ""]
     if any(remarks):
         console.print(Text(f"({'; '.join(filter(None, remarks))})", "dim"))
 
 
+def _print_rows_upright(console: Console, cells: Grid, width: int) -> None:
+    """A line for each value, for rows that are too wide."""
+    labels = [harmless(field.label) for field in cells.fields]
+    indent = min(max(map(cell_len, labels)), width // 2)
+    room = max(width - indent - _GAP, _NARROWEST_TEXT)
+    for row in cells.rows:
+        console.out("─" * width, style="dim")
+        for label, text in zip(labels, row, strict=True):
+            label = set_cell_size(cut_middle(label, indent), indent + _GAP)
+            console.file.write(label + cut_middle(text, room) + "\n")
+
+
+def _print_rows(console: Console, cells: Grid, widths: dict[int, int], length: int) -> None:
+    """The lines are laid out here, because rich's tables take a second for a thousand rows."""
+    labels = [textwrap.wrap(harmless(cells.fields[i].label), w) for i, w in widths.items()]
+    depth = max(map(len, labels))
+    header = zip(*([""] * (depth - len(label)) + label for label in labels), strict=True)
+    # A table that cannot fit overflows, so that no figure is ever cut.
+    console.out("\n".join(_line(texts, widths, cells) for texts in header), style="bold")
+    console.out("─" * length, style="dim")
+    cutters = [shorten if field.style == "name" else cut_middle for field in cells.fields]
+    for row in cells.rows:
+        texts = (cutters[index](row[index], room) for index, room in widths.items())
+        console.file.write(_line(texts, widths, cells) + "\n")
+
+
 def _print_record(console: Console, cells: Grid) -> None:
-    layout = Table.grid(padding=(0, _GAP))
-    layout.add_column()
-    layout.add_column(justify="right")
-    for field, value in zip(cells.fields, cells.rows[0], strict=True):
-        layout.add_row(Text(field.label), Text(value, "bold"))
-    console.print(layout)
+    labels, values = [field.label for field in cells.fields], cells.rows[0]
+    label_width, value_width = max(map(len, labels)) + _GAP, max(map(len, values))
+    for label, value in zip(labels, values, strict=True):
+        console.print(Text.assemble(label.ljust(label_width), (value.rjust(value_width), "bold")))
 
 
 class _Console(Console):
@@ -85,7 +110,7 @@ class _Console(Console):
 
 def write_terminal(document: Document, out: TextIO, width: int | None) -> None:
     width = width or shutil.get_terminal_size((_WIDTH_WITHOUT_TERMINAL, 0)).columns
-    console = _Console(file=out, width=width, force_jupyter=False)
+    console = _Console(file=out, width=width, force_jupyter=False, highlight=False)
     if document.title:
         console.print(Text(harmless(document.title), "bold"))
     for table in document.tables:

@@ -28,7 +28,7 @@ _LINKS |= {"from": "from_id", "to": "to_id", "event": "event_id", "owner": "even
 def _numbers(values: Array, absent: int, plus: int = 0) -> Any:
     present = values != absent
     validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
-    data = np.add(values, plus, dtype=np.int64) if plus else values.astype(np.int64, copy=False)
+    data = np.add(values, plus, dtype=np.int64) if plus else np.ascontiguousarray(values, np.int64)
     return pa.Array.from_buffers(pa.int64(), len(values), [validity, pa.py_buffer(data)])
 
 

@@ -50,10 +50,8 @@ def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultT
     totals = fetch(connection, "totals", _TOTALS, is_record=True)
 
     notes = []
-    facts = connection.execute(
-        "SELECT spans_are_ops, device_without_op_share FROM whole"
-    ).fetchall()
-    ((spans_are_ops, without_op),) = facts
+    query = "SELECT spans_are_ops, device_without_op_ns / nullif(device_ns, 0) FROM totals"
+    ((spans_are_ops, without_op),) = connection.execute(query).fetchall()
     if not ops.rows:
         notes.append(
             "No ops were recorded. With torch.profiler, add ProfilerActivity.CPU to `activities`."

@@ -1,0 +1,82 @@
+"""Rewrites the generated parts of the docs from the code: `python docs/generate.py`."""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import tracekit
+from tracekit.cli.commands import app
+from tracekit.diagnostics import CODES
+from tracekit.schema import ACTIVITY_MEANINGS, KIND_MEANINGS, TABLES
+
+GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end generated -->)", re.S)
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in lines)
+
+
+def tables():
+    for declared in TABLES.values():
+        rows = [[f"`{c.name}`", c.type, c.unit, c.meaning] for c in declared.columns]
+        yield f"## {declared.name}\n\nOne row for each {declared.row}."
+        yield table(["Column", "Type", "Unit", "Meaning"], rows)
+    for title, meanings in (("Kinds", KIND_MEANINGS), ("Activities", ACTIVITY_MEANINGS)):
+        yield f"## {title}"
+        yield table(["Value", "Meaning"], [[f"`{k.name.lower()}`", m] for k, m in meanings.items()])
+
+
+def codes():
+    rows = [
+        [f"`{name}`", code.severity, "yes" * code.is_damage, code.template.format(n="N", s="s")]
+        for name, code in CODES.items()
+    ]
+    yield table(["Code", "Severity", "`--strict` refuses", "Message"], rows)
+
+
+def commands():
+    for name, command in typer.main.get_command(app).commands.items():
+        rows = []
+        for parameter in command.params:
+            flags = [flag for flag in parameter.opts if flag.startswith("--")]
+            value = parameter.metavar or ""
+            rows.append([f"`{' '.join([*flags, value]).strip()}`", parameter.help])
+        yield f"## tracekit {name}\n\n{command.help}"
+        yield table(["Argument", "Meaning"], rows)
+
+
+def described(name, item):
+    if inspect.isfunction(item):
+        parameters = inspect.signature(item).parameters.values()
+        bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+        name += str(inspect.Signature(bare))
+    return [f"`{name}`", " ".join(inspect.getdoc(item).split())]
+
+
+def api():
+    public = {name: getattr(tracekit, name) for name in tracekit.__all__ if name[0] != "_"}
+    errors = {name: public.pop(name) for name in list(public) if name.endswith("Error")}
+    yield "## load"
+    yield table(["Function", "Meaning"], [described("load", public.pop("load"))])
+    for name, item in sorted(public.items(), reverse=True):
+        members = {key: value for key, value in vars(item).items() if key[0] != "_"}
+        yield f"## {name}\n\n{inspect.getdoc(item)}"
+        yield table(["Member", "Meaning"], [described(*member) for member in members.items()])
+    yield "## Errors"
+    yield table(["Class", "Meaning"], [described(*error) for error in errors.items()])
+
+
+def regenerated(text):
+    def fill(found):
+        part = {part.__name__: part for part in (tables, codes, commands, api)}[found[2]]
+        return found[1] + "\n" + "\n\n".join(part()) + "\n\n" + found[3]
+
+    return GENERATED.sub(fill, text)
+
+
+if __name__ == "__main__":
+    for page in Path(__file__).parent.glob("*.md"):
+        page.write_text(regenerated(page.read_text("utf-8")), "utf-8")

@@ -1,0 +1,128 @@
+"""Each kernel against a plain Python version."""
+
+import pickle
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracekit.joins import group_rows, latest_match, pair_in_time, rank_among
+from tracekit.kernels import spans
+from tracekit.strings import Strings, factorise
+
+small = st.integers(0, 12)
+pairs = st.lists(st.tuples(st.integers(0, 2), small))
+forests = st.lists(st.integers(0, 99)).map(
+    lambda seeds: np.array([seed % (row + 1) - 1 for row, seed in enumerate(seeds)], np.int32)
+)
+
+
+def columns(rows, width):
+    return [np.array([row[index] for row in rows], np.int64) for index in range(width)]
+
+
+def lineage(parent, row):
+    return [row, *lineage(parent, parent[row])] if row >= 0 else []
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), small, small)))
+def test_nest_spans(drawn):
+    ordered = sorted(((t, s, s + d) for t, s, d in drawn), key=lambda s: (s[0], s[1], -s[2]))
+    track, start, end = columns(ordered, 3)
+    parent, self_time = np.full(len(drawn), -1, np.int32), end - start
+    spans.nest_spans(np.arange(len(drawn)), track.astype(np.int32), start, end, parent, self_time)
+
+    stack, parents = [], []
+    for row in range(len(drawn)):
+        while stack and (
+            track[top := stack[-1]] != track[row] or start[row] >= end[top] or end[row] > end[top]
+        ):
+            stack.pop()
+        parents.append(stack[-1] if stack else -1)
+        stack.append(row)
+    ticks = [set(range(s, e)) for _, s, e in ordered]
+    own = [
+        t.difference(*(ticks[c] for c, p in enumerate(parents) if p == row))
+        for row, t in enumerate(ticks)
+    ]
+    assert parent.tolist() == parents
+    assert self_time.tolist() == [len(t) for t in own]
+
+
+@given(forests)
+def test_tree_kernels(parent):
+    rows = range(len(parent))
+    marked, nearest = np.arange(len(parent)) % 3 == 1, np.empty(len(parent), np.int32)
+    spans.find_nearest_marked(parent, marked, nearest)
+    assert nearest.tolist() == [
+        next((r for r in lineage(parent, row) if marked[r]), -1) for row in rows
+    ]
+
+    totals = np.arange(len(parent))
+    spans.add_up_subtrees(parent, totals)
+    assert totals.tolist() == [sum(r for r in rows if row in lineage(parent, r)) for row in rows]
+
+    end, climbed = np.arange(len(parent)) * 7 % 5, np.arange(len(parent), dtype=np.int32)
+    spans.climb_until_open(climbed, parent, end, np.full(len(parent), 3))
+    assert climbed.tolist() == [
+        next((r for r in lineage(parent, row) if end[r] >= 3), -1) for row in rows
+    ]
+
+
+@given(pairs, pairs)
+def test_rank_among(known, wanted):
+    counts = rank_among(*columns(sorted(known), 2), *columns(wanted, 2))
+    assert counts.tolist() == [sum(pair <= query for pair in known) for query in wanted]
+
+
+@given(pairs, pairs)
+def test_latest_match(known, wanted):
+    def match(key, time):
+        same = sorted((t, row) for row, (k, t) in enumerate(known) if k == key)
+        before = [row for t, row in same if t <= time]
+        return before[-1] if before else same[0][1] if same else -1
+
+    found = latest_match(np.arange(len(known)), *columns(known, 2), *columns(wanted, 2))
+    assert found.tolist() == [match(*query) for query in wanted]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), small, st.booleans())))
+def test_pair_in_time(drawn):
+    partners, stacks = [-1] * len(drawn), {0: [], 1: [], 2: []}
+    for row, (group, _, opens) in sorted(enumerate(drawn), key=lambda item: item[1][1]):
+        if opens:
+            stacks[group].append(row)
+        elif stacks[group]:
+            partners[row] = stacks[group].pop()
+            partners[partners[row]] = row
+    groups, times, opens = columns(drawn, 3)
+    assert pair_in_time(groups.astype(np.int32), times, opens.astype(bool)).tolist() == partners
+
+
+@given(st.lists(st.tuples(small, st.sampled_from([0, -(2**63), 2**63 - 1]), st.integers(0, 1))))
+def test_group_rows(drawn):
+    groups, first_rows = group_rows(*columns(drawn, 3))
+    distinct = list(dict.fromkeys(drawn))
+    assert groups.tolist() == [distinct.index(row) for row in drawn]
+    assert first_rows.tolist() == [drawn.index(row) for row in distinct]
+
+
+def test_group_rows_outgrows_its_first_table():
+    assert group_rows(np.arange(50_000) % 40_000)[0].tolist() == [n % 40_000 for n in range(50_000)]
+
+
+@given(st.lists(small))
+def test_factorise(ids):
+    distinct, dense = factorise(np.array(ids, np.int32), 13)
+    assert (distinct.tolist(), distinct[dense].tolist()) == (list(dict.fromkeys(ids)), ids)
+
+
+@given(st.lists(st.none() | st.text(max_size=30)))
+def test_interning_survives_growth_and_pickling(texts):
+    strings = Strings()
+    ids = strings.add_all(texts)
+    strings.add_all([f"filler {n}" * 9 for n in range(3000)])
+    strings = pickle.loads(pickle.dumps(strings))
+    assert strings.add_all(texts).tolist() == ids.tolist()
+    assert strings.to_arrow(ids).to_pylist() == texts
+    assert len(set(ids.tolist())) == len(set(texts))

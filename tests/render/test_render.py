@@ -1,0 +1,91 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+from support import CNN, call, kernel, op
+
+from tracekit.render.cells import duration, harmless, size
+from tracekit.render.names import shorten
+
+KERNEL = (
+    "void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<float>, "
+    "at::detail::Array<char*, 1> >(int, at::native::FillFunctor<float>)"
+)
+HOSTILE = '=cmd|"\x1b[2J[bold]\r\n</td><img src=x>*_`\u202e'
+
+
+@pytest.mark.parametrize("width", [60, 80, 200])
+def test_the_op_view_fits_the_terminal(width, store, ingest):
+    on_gpu = [
+        op(KERNEL, 0, 10**7),
+        op("漢字" * 99, 1, 5),
+        call("cudaLaunchKernel", 2, 1, 1),
+        kernel("k", 3, 9, 1),
+    ]
+    for run in (store.ingest(CNN), ingest(on_gpu)):
+        text = run.report("op").render(width=width)
+        assert max(map(cell_len, text.splitlines())) <= width
+        assert ("wider" in text) == (width < 200)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "short"),
+    [
+        (KERNEL, 48, "at::native::vectorized_elementwise_kernel<…>(…)"),
+        (KERNEL, 36, "…vectorized_elementwise_kernel<…>(…)"),
+        ("autograd::engine::evaluate_function: ConvolutionBackward0", 28, "…ConvolutionBackward0"),
+        (
+            "/opt/lib/torch/nn/modules/linear.py(125): forward",
+            36,
+            "…/nn/modules/linear.py(125): forward",
+        ),
+        ("PjitFunction(convert_element_type)", 25, "PjitFunction…lement_type)"),
+        ("aten::mm", 8, "aten::mm"),
+    ],
+)
+def test_a_name_loses_what_says_least(name, width, short):
+    assert shorten(name, width) == short
+
+
+@given(st.text() | st.text("a:<>(), /"), st.integers(2, 40))
+def test_any_name_can_be_made_to_fit(name, width):
+    assert cell_len(shorten(harmless(name), width)) <= width
+
+
+def test_units():
+    times = (0, 999, 1000, 999_499, 999_500, 12_345_678, 86_400 * 10**9)
+    assert list(map(duration, times)) == [
+        "0",
+        "999 ns",
+        "1.00 us",
+        "999 us",
+        "1.00 ms",
+        "12.3 ms",
+        "86400 s",
+    ]
+    assert list(map(size, (512, -1536, 5 * 2**30))) == ["512 B", "-1.50 KiB", "5.00 GiB"]
+
+
+def test_text_from_a_trace_stays_text(ingest):
+    report = ingest([op(HOSTILE, 0, 1)]).report("op")
+    assert json.loads(report.render("json"))["tables"]["ops"][0]["name"] == HOSTILE
+    (row,) = csv.DictReader(io.StringIO(report.render("csv"), newline=""))
+    assert row["name"] == "'" + HOSTILE
+    assert r'=cmd|"\x1b[2J[bold]\r\n</td><img src=x>*_`\u202e' in report.render(width=200)
+    assert r'| =cmd\|"\\x1b\[2J\[bold\]\\r\\n&lt;/td&gt;&lt;img src=x&gt;\*\_\`' in report.render(
+        "markdown"
+    )
+    assert "&lt;img src=x&gt;" in report._repr_html_()
+    assert "<img" not in report._repr_html_()
+
+
+def test_rows_too_wide_for_the_terminal_stand_upright(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    cli("ingest", CNN)
+    lines = cli("sql", "FROM events LIMIT 1").out.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert ["kind", "step"] in [line.split() for line in lines]

@@ -1,0 +1,93 @@
+"""Where the traces are, and how to write small ones."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures"
+CORPUS = ROOT.parent / "shared/corpus"
+CNN = FIXTURES / "pytorch/cnn.pt.trace.json.gz"
+TIMELINE = FIXTURES / "tensorflow/timeline.json"
+
+
+def corpus(*patterns):
+    """Test parameters for the corpus's traces, or one that skips."""
+    found = [p for pattern in patterns for p in sorted(CORPUS.glob(pattern))]
+    absent = pytest.param(None, marks=pytest.mark.skip(reason="../shared/corpus is absent"))
+    return [pytest.param(p, id=p.name) for p in found if ".expected" not in p.name] or [absent]
+
+
+def read_bytes(path):
+    data = path.read_bytes()
+    return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+
+
+def read_json(path):
+    return json.loads(read_bytes(path))
+
+
+def expected_for(trace):
+    stem = trace.name.split(".pt.trace")[0]
+    return read_json(next(trace.parent.glob(f"{stem}.expected.json*")))
+
+
+def span(name, ts, dur, cat="", pid=1, tid=1, **args):
+    """An X event. Underscores in the names of args stand for blanks."""
+    event = {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur}
+    return event | ({"args": {k.replace("_", " "): v for k, v in args.items()}} if args else {})
+
+
+def event(ph, name, ts, pid=1, tid=1, **more):
+    return {"ph": ph, "name": name, "pid": pid, "tid": tid, "ts": ts, **more}
+
+
+def op(name, ts, dur, **more):
+    return span(name, ts, dur, "cpu_op", **more)
+
+
+def annotation(name, ts, dur, **more):
+    return span(name, ts, dur, "user_annotation", **more)
+
+
+def call(name, ts, dur, correlation, **more):
+    return span(name, ts, dur, "cuda_runtime", correlation=correlation, **more)
+
+
+def kernel(name, ts, dur, correlation, cat="kernel", tid=7, **more):
+    return span(name, ts, dur, cat, pid=0, tid=tid, correlation=correlation, **more)
+
+
+def process(pid, name):
+    return {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+
+
+def thread(pid, tid, name):
+    return {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
+
+
+def document(events, **members):
+    return json.dumps({"traceEvents": events, **members}, indent=1).encode()
+
+
+def rows(run, query):
+    return run.sql(query).rows()
+
+
+def column(run, query):
+    return run.sql(query).to_series().to_list()
+
+
+def findings(run):
+    return dict(rows(run, "SELECT code, sum(count)::BIGINT FROM diagnostics GROUP BY code"))
+
+
+def op_rows(run, **options):
+    return {row["name"]: row for row in run.report("op", **options).tables["ops"].to_dicts()}
+
+
+def snapshot(folder):
+    """Every file under a folder, with its content."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

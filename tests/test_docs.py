@@ -1,0 +1,56 @@
+"""The docs are current, and their examples run."""
+
+import re
+import runpy
+import shutil
+
+import pytest
+from support import CNN, ROOT, TIMELINE, annotation, call, kernel, op, read_json
+
+import tracekit
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_is_current_and_its_links_lead_somewhere(page):
+    text = page.read_text("utf-8")
+    regenerated = runpy.run_path(str(ROOT / "docs/generate.py"))["regenerated"]
+    assert regenerated(text) == text, "run: python docs/generate.py"
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = (page.parent / path if path else page).read_text("utf-8")
+        assert not anchor or f"## {anchor}\n" in target.lower()
+
+
+@pytest.mark.parametrize("query", blocks(ROOT / "docs/sql.md", "sql"), ids=lambda query: query[:40])
+def test_each_useful_query_finds_something(query, ingest):
+    events = read_json(CNN)["traceEvents"]
+    at = next(event["ts"] for event in events if event["name"] == "ProfilerStep#2")
+    gpu = [
+        op("aten::item", at + 1, 9, tid=2),
+        call("cudaLaunchKernel", at + 2, 1, 1, tid=2),
+        call("cudaStreamSynchronize", at + 4, 5, 2, tid=2),
+        annotation("gloo:all_reduce", at + 1, 5, tid=3),
+        kernel("gemm", at + 3, 5, 1),
+    ]
+    assert ingest([*events, *gpu], distributedInfo={"world_size": 2}).sql(query).height > 0
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_examples_run(page):
+    shutil.copy(TIMELINE, "timeline.json")
+    (example,) = blocks(ROOT / page, "python")
+    exec(example, names := {})
+    assert names["ops"]["name"][0] == "TopKV2"
+
+
+def test_the_readme_shows_a_true_report_and_ci_runs_its_commands():
+    readme = ROOT / "README.md"
+    shown = tracekit.load(CNN).report("op", limit=6).render(width=80)
+    assert blocks(readme, "text") == [shown]
+    for command in blocks(readme, "sh")[:2]:
+        assert command in (ROOT / ".ci/run").read_text()
