@@ -65,7 +65,8 @@ class Run:
         with self._query(query) as result:
             if result is None:
                 return pl.DataFrame()
-            frame, types = result.pl(), result.types
+            frame: pl.DataFrame = result.pl()
+            types = result.types
         # DuckDB sums integers in 128 bits, which would reach polars as decimals.
         for name, kind in zip(frame.columns, types, strict=True):
             if str(kind) == "HUGEINT":

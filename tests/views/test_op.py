@@ -5,7 +5,6 @@ from support import (
     call,
     corpus,
     expected_for,
-    findings,
     kernel,
     op,
     op_rows,
@@ -15,6 +14,10 @@ from support import (
 
 import tracekit
 
+OVERLAP_OF_CHILDREN = """
+    SELECT op_type, sum(children_ns - (dur_ns - self_ns)) FROM events
+    JOIN (SELECT parent_id AS id, sum(dur_ns) AS children_ns FROM events GROUP BY 1) USING (id)
+    GROUP BY op_type"""
 OWN_TRACES = sorted(FIXTURES.glob("pytorch/**/*.pt.trace.json.gz"))
 
 
@@ -25,7 +28,7 @@ def test_rows_equal_those_of_key_averages(trace, store):
     ranges = {e["name"] for e in events if e.get("cat") == "user_annotation"} | {"ProfilerStep*"}
     wanted = {row["name"]: row for row in expected_for(trace)["ops"] if row["name"] not in frames}
     run = store.ingest(trace)
-    ours = op_rows(run)
+    ours, subtracted_twice = op_rows(run), dict(run.sql(OVERLAP_OF_CHILDREN).rows())
     if not frames:
         assert set(ours) == set(wanted)
     else:
@@ -36,11 +39,9 @@ def test_rows_equal_those_of_key_averages(trace, store):
         assert row["calls"] == theirs["calls"], name
         assert row["total_ns"] == pytest.approx(theirs["total_us"] * 1000, abs=2), name
         assert (row["total_host_bytes"] or 0) == theirs["cpu_memory_bytes"], name
-        # PyTorch takes Python frames from a range's self time, and the overlap of children twice.
-        if name in ranges and (frames or "overlapping_spans" in findings(run)):
-            assert row["self_ns"] >= theirs["self_us"] * 1000 - 2, name
-        else:
-            assert row["self_ns"] == pytest.approx(theirs["self_us"] * 1000, abs=2), name
+        if not (frames and name in ranges):  # PyTorch takes Python frames from a range's self time
+            as_pytorch_has_it = row["self_ns"] - subtracted_twice.get(name, 0)
+            assert as_pytorch_has_it == pytest.approx(theirs["self_us"] * 1000, abs=2), name
             assert (row["self_host_bytes"] or 0) == theirs["self_cpu_memory_bytes"], name
 
 

@@ -45,13 +45,20 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-def main() -> None:
-    # Importing numba makes millions of objects, none of them garbage. Collecting during the
-    # command, and again at exit, would cost more than a small ingest does.
+def _start_quickly() -> None:
+    """For a process that runs one command and exits. The Python API does none of this."""
+    # Importing numba makes many objects and no garbage, and events are not objects at all.
     gc.disable()
-    # Nothing here multiplies matrices, and starting a thread pool for that delays every command.
+    # Nothing here multiplies matrices, so BLAS needs no threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # pyarrow and numba import these wherever they are installed, which takes most of a second.
+    for unused in ("pandas", "scipy"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+
+
+def main() -> None:
+    _start_quickly()
     signal.signal(signal.SIGTERM, _interrupt)  # so that a half-written run is cleaned up
     status = run(sys.argv[1:])
-    gc.freeze()
+    gc.freeze()  # or the interpreter collects on its way out
     sys.exit(status)

@@ -32,7 +32,8 @@ def test_nodes_never_nest(ingest):
 
 def test_dataflow_runs_from_a_tensors_node_to_one_that_takes_it(store):
     query = """SELECT split_part(flows.name, ':', 1) = tail.name AND edge.input IS NOT NULL
-        FROM flows LEFT JOIN events tail ON tail.id = from_id LEFT JOIN events head ON head.id = to_id
+        FROM flows LEFT JOIN events tail ON tail.id = from_id
+        LEFT JOIN events head ON head.id = to_id
         LEFT JOIN graph_edges edge ON from_node = tail.name AND to_node = head.name"""
     assert column(store.ingest(CONVNET), query) == [True] * 10
 
