@@ -116,6 +116,13 @@ def test_a_terminal_gets_a_progress_bar(cli):
     assert b"100%" in shown
 
 
+def test_an_ingest_does_not_load_pandas_or_scipy(tmp_path):
+    for name in ("pandas", "scipy"):
+        (tmp_path / f"{name}.py").write_text("import os; os._exit(9)")
+    command = [sys.executable, "-m", "tracekit", "report", TIMELINE]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+
+
 def test_a_report_imports_no_library_that_it_does_not_need(cli):
     cli("ingest", TIMELINE)
     script = """import sys, tracekit.cli

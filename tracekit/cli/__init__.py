@@ -45,15 +45,21 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
+class _HideUnusedLibraries:
+    """pyarrow and numba import these wherever they are installed, which takes most of a second."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "scipy"):
+            raise ModuleNotFoundError(f"the tracekit command does not load {name}", name=name)
+
+
 def _start_quickly() -> None:
     """For a process that runs one command and exits. The Python API does none of this."""
     # Importing numba makes many objects and no garbage, and events are not objects at all.
     gc.disable()
     # Nothing here multiplies matrices, so BLAS needs no threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # pyarrow and numba import these wherever they are installed, which takes most of a second.
-    for unused in ("pandas", "scipy"):
-        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _HideUnusedLibraries())
 
 
 def main() -> None:
