@@ -45,7 +45,7 @@ _LANES = {**_LISTINGS, "thread": r"^/host:", "host": r" Compute$"}
 
 
 def recognises(survey: Survey) -> bool:
-    return "Op" in survey.categories and any(p.endswith(" Compute") for p in survey.processes)
+    return any(_DEVICE.search(name) and name.endswith(" Compute") for name in survey.processes)
 
 
 def _lane(process: str) -> str:
