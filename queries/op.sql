@@ -1,5 +1,12 @@
 -- The op view. $selected stands for the test of --rank and --step.
 
+CREATE TEMP MACRO role_of(kind, activity) AS CASE
+    WHEN kind IN ('op', 'annotation', 'step') THEN 'op'
+    WHEN kind IN ('kernel', 'memcpy', 'memset', 'graph') THEN 'device'
+    -- A span with no activity is no work: an idle thread's wait in the operating system.
+    WHEN kind IN ('api', 'span') AND activity IS NOT NULL THEN kind
+END;
+
 -- One pass over the events. An op that merely re-dispatches its parent is not `counted`: it adds
 -- its self time, but no call and no total, as in PyTorch's key_averages().
 CREATE TEMP TABLE by_name AS
@@ -15,18 +22,20 @@ SELECT
     sum(total_host_bytes) FILTER (counted) AS total_host_bytes,
     sum(self_device_bytes) AS self_device_bytes,
     sum(total_device_bytes) FILTER (counted) AS total_device_bytes
-FROM (
-    SELECT
-        *,
-        CASE
-            WHEN kind IN ('op', 'annotation', 'step') THEN 'op'
-            WHEN kind IN ('api', 'span') THEN kind
-            WHEN kind IN ('kernel', 'memcpy', 'memset', 'graph') THEN 'device'
-        END AS role
-    FROM events
-    WHERE $selected
-)
+FROM (SELECT *, role_of(kind, activity) AS role FROM events WHERE $selected)
 WHERE role IS NOT NULL
+GROUP BY ALL;
+
+-- A printed summary has totals and no events, so no self time and no steps.
+INSERT INTO by_name BY NAME
+SELECT
+    role,
+    CASE WHEN role <> 'device' THEN name END AS label,
+    sum(calls) AS calls,
+    sum(calls) AS timed_calls,
+    sum(total_ns) AS total_ns
+FROM (SELECT *, role_of(kind, activity) AS role, NULL AS step FROM totals)
+WHERE role IS NOT NULL AND $selected
 GROUP BY ALL;
 
 -- Allocations and frees outside every op get a row of their own, so that memory adds up.
@@ -45,7 +54,7 @@ FROM memory_events
 WHERE event_id IS NULL AND $selected
 HAVING count(*) > 0;
 
-CREATE TEMP TABLE totals AS
+CREATE TEMP TABLE view_totals AS
 SELECT
     sum(self_ns) FILTER (role <> 'device') AS host_ns,
     sum(self_ns) FILTER (role = 'op') AS op_host_ns,
@@ -64,11 +73,11 @@ SELECT
     self_ns / nullif(host_ns, 0) AS self_share,
     -- Recursion, or a wait that another thread's time covers, can make a total exceed the whole.
     CASE WHEN total_ns > host_ns THEN 1 ELSE total_ns / nullif(host_ns, 0) END AS total_share
-FROM by_name, totals
+FROM by_name, view_totals
 WHERE role <> 'device' AND calls > 0;
 
 -- Device work has its op's type. A compiled op has no host side: its calls are its device events.
-CREATE TEMP TABLE ops AS
+CREATE TEMP TABLE view_ops AS
 SELECT
     label AS name,
     coalesce(op.calls, work.calls) AS calls,
@@ -78,6 +87,6 @@ SELECT
     greatest(op.total_device_ns, work.total_ns) AS total_device_ns
 FROM (FROM host WHERE is_op) AS op
 FULL JOIN (FROM by_name WHERE role = 'device' AND label IS NOT NULL) AS work USING (label)
-CROSS JOIN totals;
+CROSS JOIN view_totals AS totals;
 
-CREATE TEMP VIEW runtime AS SELECT label AS name, * FROM host WHERE NOT is_op;
+CREATE TEMP VIEW view_runtime AS SELECT label AS name, * FROM host WHERE NOT is_op;

@@ -60,7 +60,7 @@ class GrowingColumns:
     def append(self, batch: Columns) -> None:
         for name, values in batch.items():
             self._types.setdefault(name, values.dtype)
-            self._padded(name).extend(values.data)
+            self._padded(name).extend(np.ascontiguousarray(values).data)
         self._rows += row_count(batch)
 
     def finish(self) -> Columns:

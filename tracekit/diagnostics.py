@@ -58,8 +58,22 @@ CODES = {
     "missing_duration": _repaired("stored {n} span{s} with no usable duration"),
     "missing_time": _repaired("stored {n} record{s} with no usable time"),
     "stray_time": _repaired("cleared the time of {n} record{s} at zero or far from the rest"),
-    "impossible_duration": _repaired("found {n} span{s} ending days after the rest"),
+    "impossible_duration": _repaired(
+        "cleared the duration of {n} span{s} ending days after the rest"
+    ),
     "no_events": _doubt("holds no events"),
+    "no_device_work": _doubt("holds no GPU work; record with --trace=cuda,nvtx if there was any"),
+    "totals_only": _doubt(
+        "holds totals but no timeline; for one, ingest the capture's database or its trace reports"
+    ),
+    "graph_without_kernels": _doubt(
+        "has {n} graph launch record{s} in place of the kernels; "
+        "record with --cuda-graph-trace=node to see them"
+    ),
+    "merged_processes": _doubt(
+        "does not say which process ran the GPU work, so its processes share one rank"
+    ),
+    "unknown_devices": _doubt("does not name its devices, so any GPU work counts as host time"),
     "event_limit": _doubt(
         "stops at JAX's limit of a million events; raise TF_PROFILER_TRACE_VIEWER_MAX_EVENTS"
     ),
@@ -78,6 +92,12 @@ CODES = {
     "unaligned_clock": _doubt("shares no clock with the other files, so its place is a guess"),
     "skipped_file": _remark("skipped, as it is not a trace that tracekit reads"),
     "duplicate_recording": _remark("skipped, as another file records the same work"),
+    "duplicate_totals": _remark("left out {n} summary line{s} whose events are in the timeline"),
+    "duplicate_rows": _remark("left out {n} row{s} that the export repeats"),
+    "unread_section": _remark("left out {n} table{s} of a kind that tracekit does not read"),
+    "rank_from_process": _remark("numbered its processes as ranks, by device and then by pid"),
+    "inferred_steps": _remark("has no step markers, so {n} range{s} gave the steps"),
+    "wrapped_trace": _remark("read the events from inside another key"),
     "rank_from_name": _remark("took the rank from the file's name"),
     "missing_ranks": _remark("the run lacks {n} rank{s} of the job"),
     "open_list": _doubt("the list of events is never closed, so the capture may be unfinished"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.arrays import NO_ROW, Array, Mask, follow, no_rows
+from tracekit.arrays import NO_ROW, Array, Mask, no_rows
 from tracekit.kernels.interning import number_pairs
 from tracekit.kernels.spans import count_at_or_before, pair_brackets
 
@@ -46,10 +46,10 @@ def latest_match(
     return np.where(keys[before] == wanted_keys, before, later)
 
 
-def pair_in_time(groups: Array, times: Array, opens: Mask) -> Array:
-    """Each row's partner: a closing row takes the latest row of its group that is still open."""
+def pair_in_time(groups: Array, times: Array, opens: Mask, names: Array, trusting: bool) -> Array:
+    """Each row's partner, by the rules of `pair_brackets`; below zero if it has none."""
     order = np.lexsort((times, groups)).astype(np.int32)
-    partner_in_order, partner = no_rows(len(order)), no_rows(len(order))
-    pair_brackets(groups[order], opens[order], partner_in_order)
-    partner[order] = follow(partner_in_order, order)
+    found, partner = no_rows(len(order)), no_rows(len(order))
+    pair_brackets(groups[order], opens[order], names[order], trusting, found)
+    partner[order] = np.where(found < 0, found, order[np.maximum(found, 0)])
     return partner

@@ -4,8 +4,9 @@ import json
 import pickle
 import re
 import threading
+import uuid
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,8 +19,8 @@ from tracekit.diagnostics import Diagnostic, Findings, refuse_damage
 from tracekit.errors import InputError
 from tracekit.inputs.files import Source, printable
 from tracekit.normalise.extent import settle_extent
-from tracekit.normalise.ranks import Window, align
-from tracekit.readers import ReadOptions
+from tracekit.normalise.ranks import UNNUMBERED, Window, align, number_processes
+from tracekit.readers import ReadOptions, Unreadable
 from tracekit.recording import Recording
 from tracekit.schema import Kind
 from tracekit.store.parquet import RunFiles
@@ -54,10 +55,16 @@ class Outcome:
 
 @dataclass
 class _Read:
-    source: Source
+    sources: Sequence[Source]  # the files of one capture
+    share: float  # of those files, which may hold several ranks
     window: Window
     world_size: int | None
+    timeline_kinds: set[str]
     recording: Recording | Path | None  # in memory, set aside on disk, or taken
+
+    @property
+    def label(self) -> str:
+        return printable(self.sources[0].path)
 
     def take(self) -> Recording:
         held, self.recording = self.recording, None
@@ -71,18 +78,32 @@ class _Read:
         return held
 
 
-def _work_of(recording: Recording) -> tuple[Any, ...]:
-    """Equal for two files of the same spans, whatever else either of them holds."""
+def _work_of(recording: Recording) -> Hashable:
+    """Equal for two files of the same work, whatever else either of them holds."""
     events = recording.events
-    spans = ~recording.of_kind(Kind.META, Kind.ASYNC, Kind.INSTANT) & (events["start"] != MISSING)
-    if not spans.any():
-        return (object(),)
-    names = sorted(recording.strings.distinct(events["name"][spans])[0])
-    threads = [
-        (t.pid, t.tid) for t in map(recording.tracks.__getitem__, np.unique(events["track"][spans]))
+    # Every export of a capture has its kernels, but not the same names, threads or epoch.
+    if not (work := recording.of_kind(Kind.KERNEL) & (events["start"] != MISSING)).any():
+        work = ~recording.of_kind(Kind.META, Kind.ASYNC, Kind.INSTANT) & (
+            events["start"] != MISSING
+        )
+    if not work.any():
+        return repr(recording.totals) if recording.totals else uuid.uuid4()
+    sums = [int(events[name].sum(where=work)) for name in ("start", "dur")]
+    if recording.of_kind(Kind.KERNEL).any():
+        return int(work.sum()), *sums
+    names = frozenset(recording.strings.distinct(events["name"][work])[0])
+    tracks = [recording.tracks[index] for index in np.unique(events["track"][work])]
+    threads = frozenset((track.pid, track.tid) for track in tracks)
+    return int(work.sum()), *sums, recording.epoch_ns, hash((names, threads))
+
+
+def _captures(sources: Sequence[Source]) -> list[list[Source]]:
+    by_path = {source.path: source for source in sources}
+    return [
+        [by_path[path] for path in paths]
+        for reader in dict.fromkeys(source.reader for source in sources)
+        for paths in reader.group([source.path for source in sources if source.reader is reader])
     ]
-    sums = [int(events[name].sum(where=spans)) for name in ("start", "dur")]
-    return recording.epoch_ns, int(spans.sum()), *sums, hash((*names, frozenset(threads)))
 
 
 class Pipeline:
@@ -96,15 +117,19 @@ class Pipeline:
     def read(self, scratch: Path | None) -> None:
         """Read every file. With a scratch folder, each waits there instead of in memory."""
 
-        def read_one(index: int, jobs: int) -> _Read:
-            read = self._read(self._sources[index], jobs)
-            if scratch:
-                with (scratch / str(index)).open("wb") as file:
-                    pickle.dump(read.recording, file, pickle.HIGHEST_PROTOCOL)
-                read.recording = scratch / str(index)
-            return read
+        captures = _captures(self._sources)
 
-        self._reads = self._map(read_one, range(len(self._sources)))
+        def read_one(index: int, jobs: int) -> list[_Read]:
+            reads = self._read(captures[index], jobs)
+            for number, read in enumerate(reads if scratch else ()):
+                with (kept := Path(scratch or "", f"{index}-{number}")).open("wb") as file:
+                    pickle.dump(read.recording, file, pickle.HIGHEST_PROTOCOL)
+                read.recording = kept
+            return reads
+
+        by_capture = self._map(read_one, range(len(captures)))
+        number_processes([[read.window for read in reads] for reads in by_capture])
+        self._reads = [read for reads in by_capture for read in reads]
 
     def write(self, files: RunFiles, skipped: list[Diagnostic]) -> Outcome:
         origin_epoch_ns = align([read.window for read in self._reads])
@@ -115,14 +140,15 @@ class Pipeline:
 
         def write_rank(rank: int, jobs: int) -> list[dict[str, Any]]:
             writer = RankWriter(files, rank, self._options.step_marker, jobs)
-            rows = [self._write_recording(writer, read) for read in by_rank[rank]]
+            timed = {kind for read in by_rank[rank] for kind in read.timeline_kinds}
+            rows = [row for read in by_rank[rank] for row in self._write(writer, read, timed)]
             writer.finish()
             return rows
 
         sources = [row for rows in self._map(write_rank, list(by_rank)) for row in rows]
         diagnostics = list(skipped)
         for read in self._reads:
-            diagnostics += read.window.findings.rows(printable(read.source.path), read.window.rank)
+            diagnostics += read.window.findings.rows(read.label, read.window.rank)
         world_size = max(read.world_size or 0 for read in self._reads)
         of_run = Findings()
         present = sum(rank < world_size for rank in by_rank)
@@ -157,45 +183,57 @@ class Pipeline:
             self._done += share * byte_count / self._total_bytes
             self._options.on_progress(min(self._done, 1.0))
 
-    def _read(self, source: Source, jobs: int) -> _Read:
+    def _read(self, sources: Sequence[Source], jobs: int) -> list[_Read]:
         options = ReadOptions(jobs, lambda count: self._advance(count, _READING_SHARE))
         try:
-            recording = source.reader.read(source.path, options)
-        except OSError as error:
-            raise InputError(f"{printable(source.path)}: {error.strerror or error}") from error
-        findings = recording.findings
+            recordings = sources[0].reader.read([source.path for source in sources], options)
+        except (OSError, Unreadable) as error:
+            names = ", ".join(printable(source.path) for source in sources)
+            raise InputError(f"{names}: {getattr(error, 'strerror', None) or error}") from error
+        return [self._place(sources, recording, 1 / len(recordings)) for recording in recordings]
+
+    def _place(self, sources: Sequence[Source], recording: Recording, share: float) -> _Read:
+        source, findings = sources[0], recording.findings
         extent = settle_extent(recording)
         rows = sum(map(row_count, recording.timed_tables))
-        findings.add("no_events", rows == 0)
+        findings.add("totals_only" if recording.totals else "no_events", rows == 0)
         if self._options.strict:
             refuse_damage(findings.rows(printable(source.path)))
         rank = recording.rank
-        if rank is None:
+        if rank is None and share == 1:
             rank = source.rank_in_name or 0
             findings.add("rank_from_name", source.rank_in_name is not None, detail=f"rank {rank}")
         work = _work_of(recording) if len(self._sources) > 1 else None
-        window = Window(
-            printable(source.path.name), rank, extent, recording.epoch_ns, work, rows, findings
-        )
-        return _Read(source, window, recording.world_size, recording)
+        name, rank = printable(source.path.name), UNNUMBERED if rank is None else rank
+        window = Window(name, rank, extent, recording.epoch_ns, work, rows, findings)
+        kinds = {kind.name.lower() for kind in Kind if recording.of_kind(kind).any()}
+        return _Read(sources, share, window, recording.world_size, kinds, recording)
 
-    def _write_recording(self, writer: RankWriter, read: _Read) -> dict[str, Any]:
+    def _write(self, writer: RankWriter, read: _Read, timed: set[str]) -> list[dict[str, Any]]:
+        """Store a recording, and return its rows of `sources`."""
         recording, window, first_id = read.take(), read.window, writer.event_count
+        totals = [row for row in recording.totals if row["kind"] not in timed]
+        window.findings.add("duplicate_totals", len(recording.totals) - len(totals))
+        recording.totals = totals
         writer.add(recording, window)
-        self._advance(read.source.size_bytes, 1 - _READING_SHARE)
+        size_bytes = sum(source.size_bytes for source in read.sources)
+        self._advance(size_bytes, read.share * (1 - _READING_SHARE))
         start, end = [time + window.shift_ns for time in window.extent or ()] or (None, None)
-        return {
-            "rank": window.rank,
-            "source": printable(read.source.path),
-            "format": read.source.reader.format,
-            "producer": recording.producer,
-            "size_bytes": read.source.size_bytes,
-            "start_ns": start,
-            "end_ns": end,
-            "clock_offset_ns": window.clock_offset_ns,
-            "first_event_id": first_id,
-            "event_count": writer.event_count - first_id,
-            "host": recording.host,
-            "world_size": recording.world_size,
-            "metadata": json.dumps(recording.metadata, separators=(",", ":")),
-        }
+        return [
+            {
+                "rank": window.rank,
+                "source": printable(source.path),
+                "format": recording.format or source.reader.format,
+                "producer": recording.producer,
+                "size_bytes": source.size_bytes,
+                "start_ns": start,
+                "end_ns": end,
+                "clock_offset_ns": window.clock_offset_ns,
+                "first_event_id": first_id,
+                "event_count": writer.event_count - first_id if source is read.sources[0] else 0,
+                "host": recording.host,
+                "world_size": recording.world_size,
+                "metadata": json.dumps(recording.metadata, separators=(",", ":")),
+            }
+            for source in read.sources
+        ]

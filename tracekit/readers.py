@@ -1,8 +1,9 @@
 """The readers that are installed. Each is a `tracekit.readers` entry point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +12,17 @@ if TYPE_CHECKING:
     from tracekit.recording import Recording
 
 
+class Unreadable(Exception):
+    """A reader knows what a file is, and says why it cannot be read. The caller names the file."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     jobs: int
-    on_progress: Callable[[int], None]  # with the count of the file's bytes that were just read
+    on_progress: Callable[[int], None]  # with the count of the files' bytes that were just read
+
+
+Read = Callable[[Sequence[Path], ReadOptions], list["Recording"]]
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,22 @@ class Reader:
     format: str
     description: str
     recognises: Callable[[Path], bool]
-    read: Callable[[Path, ReadOptions], "Recording"]
+    read: Read
+    """From the files of one capture to a recording for each of its ranks."""
+    takes_folders: bool = False
+    """It recognises folders instead of files."""
+    group: Callable[[list[Path]], list[list[Path]]] = lambda paths: [[path] for path in paths]
+    """Parts its files into captures."""
+
+
+def deferred(module: str, package: str) -> Read:
+    """The module's `read`, imported when it is first called."""
+
+    def read(paths: Sequence[Path], options: ReadOptions) -> list["Recording"]:
+        real: Read = import_module(module, package).read
+        return real(paths, options)
+
+    return read
 
 
 @cache

@@ -22,6 +22,7 @@ class Trait(IntFlag):
     UNCOUNTED = 4  # left out of op statistics
     BACKWARD = 8  # its sequence number names a forward op
     LAUNCHES_KERNEL = 16  # a complete capture holds its device work
+    HINTS_AT_STEP = 32  # a training iteration, though the time before it belongs to the step too
 
 
 class FlowEnd(IntFlag):
@@ -68,6 +69,8 @@ class Recording:
 
     findings: Findings
     strings: Strings = field(default_factory=Strings)
+    format: str | None = None
+    """Where one reader reads several."""
     producer: str | None = None
     rank: int | None = None
     world_size: int | None = None
@@ -85,6 +88,7 @@ class Recording:
     graph_nodes: list[dict[str, Any]] = field(default_factory=list)
     graph_edges: list[dict[str, Any]] = field(default_factory=list)
     stacks: list[dict[str, Any]] = field(default_factory=list)
+    totals: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def timed_tables(self) -> tuple[Columns, ...]:

@@ -1,6 +1,7 @@
 """One recording's distinct strings. Its columns hold their ids."""
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 from tracekit.arrays import Array, Bytes
 from tracekit.kernels.bytewise import PADDING
 from tracekit.kernels.interning import NO_TEXT, intern_all, new_table, renumber_densely
+
+_ADDING = threading.Lock()  # the ranks of one capture share their strings, on several threads
 
 
 def factorise(ids: Array, limit: int) -> tuple[Array, Array]:
@@ -41,13 +44,17 @@ class Strings:
 
     def add_packed(self, text: Bytes, offsets: Array) -> Array:
         """The ids of the UTF-8 strings that `offsets` marks out in padded `text`."""
+        with _ADDING:
+            return self._add_packed(text, offsets)
+
+    def _add_packed(self, text: Bytes, offsets: Array) -> Array:
         ids = np.empty(len(offsets) - 1, np.int32)
         strings = len(self) + len(ids) + 1
         text_bytes = int(self._table.offsets[len(self)]) + len(text)
         if strings > len(self._table.offsets) or text_bytes > len(self._table.text):
-            known = self.__getstate__()
-            self._table = new_table(strings, 2 * text_bytes)
-            intern_all(self._table, *known, np.empty(len(known[1]) - 1, np.int32))
+            larger = new_table(strings, 2 * text_bytes)
+            intern_all(larger, *self.__getstate__(), np.empty(len(self) - 1, np.int32))
+            self._table = larger
         intern_all(self._table, text, offsets, ids)
         return ids
 
@@ -95,5 +102,6 @@ class Strings:
         return pa.DictionaryArray.from_arrays(indices, self._all().take(distinct), safe=False)
 
     def _all(self) -> Any:
-        buffers = [None, pa.py_buffer(self._table.offsets), pa.py_buffer(self._table.text)]
-        return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
+        text, offsets, _, size = self._table
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+        return pa.Array.from_buffers(pa.large_string(), int(size[0]), buffers)

@@ -2,23 +2,20 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tracekit.diagnostics import Findings
 from tracekit.inputs.streams import as_utf8, open_bytes
-from tracekit.readers import Reader, ReadOptions
-
-if TYPE_CHECKING:
-    from tracekit.recording import Recording
+from tracekit.readers import Reader, deferred
 
 _HEAD_BYTES = 1 << 18
 _LONGEST_HEADER = 256 << 20
 _EVENT_LIST = re.compile(rb'"traceEvents"\s*:\s*\[')
 _EVENT = re.compile(rb'"ph"\s*:\s*"."')
+_NEXT_LINE_OF_JSON = re.compile(rb"\}\r?\n\{")
 _NO_EVENTS = re.compile(rb"\s*\[\s*\]?\s*")
 # Pages and programs quote traces, and archives hold them uncompressed.
 _ONLY_MENTIONS_ONE = re.compile(
-    rb'\A(?:\s*<|.{257}ustar|PK\x03|SQLite|\{\s*"cells")'
+    rb'\A(?:\s*<(?i:!doctype|html|\?xml|svg|script)|.{257}ustar|PK\x03|SQLite|\{\s*"cells")'
     rb"|^(?:import \w+|from [\w.]+ import |def \w+\()",
     re.S | re.M,
 )
@@ -33,22 +30,16 @@ def _recognises(path: Path) -> bool:
         if not text.lstrip().startswith(b"{"):
             return bool(_NO_EVENTS.fullmatch(text))
         for _ in range(_LONGEST_HEADER // _HEAD_BYTES):
-            if not (more := stream.read(_HEAD_BYTES)):
+            if _NEXT_LINE_OF_JSON.search(text) or not (more := stream.read(_HEAD_BYTES)):
                 break
             if _EVENT_LIST.search(text := text[-100:] + more):
                 return True
     return False
 
 
-def _read(path: Path, options: ReadOptions) -> "Recording":
-    from .assemble import read_trace
-
-    return read_trace(path, options)
-
-
 READER = Reader(
     "chrome",
     "Chrome-trace JSON (PyTorch, TensorFlow's timeline, JAX's trace.json, ONNX Runtime, Horovod)",
     _recognises,
-    _read,
+    deferred(".assemble", __name__),
 )

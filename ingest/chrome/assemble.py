@@ -1,6 +1,9 @@
 """Builds a recording from a Chrome trace, and lets its producer's rules say what it means."""
 
+import io
 import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +11,12 @@ import numpy as np
 
 from tracekit.arrays import Columns, row_count
 from tracekit.diagnostics import Findings
-from tracekit.inputs.streams import as_utf8, open_bytes
+from tracekit.inputs.streams import Stream, as_utf8, open_bytes
 from tracekit.joins import group_rows
 from tracekit.kernels.interning import NO_TEXT
 from tracekit.readers import ReadOptions
 from tracekit.recording import Recording, Track
+from tracekit.strings import Strings
 
 from ..producers import Survey, interpret
 from . import chunks, extras
@@ -25,6 +29,16 @@ _LARGEST_KEPT_MEMBER = 4 << 20
 def _loads(text: str) -> Any:
     # Python refuses to convert integers of thousands of digits.
     return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 100 else digits)
+
+
+def _wrapped_trace(strings: Strings, parts: dict[str, Columns]) -> tuple[str, str] | None:
+    """The key and text of the member that holds the events, as in `{"result": {...}}`."""
+    members = parts["members"]
+    if not any(row_count(table) for table in parts.values() if table is not members):
+        for name, value in zip(members["name"].tolist(), members["args"].tolist(), strict=True):
+            if re.search(r'[{,]"ph":"."', text := strings[value]):
+                return strings[name], text
+    return None
 
 
 def _read_members(recording: Recording, members: Columns) -> None:
@@ -69,12 +83,19 @@ def _name_tracks(recording: Recording, pairs: list[tuple[int, int]], metadata: C
     ]
 
 
-def read_trace(path: Path, options: ReadOptions) -> Recording:
+def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
+    (path,) = paths
     recording = Recording(Findings())
     strings, findings = recording.strings, recording.findings
     with open_bytes(path, findings, options.on_progress) as stream:
         scans = chunks.scan_stream(as_utf8(stream), options.jobs, chunks.CHUNK_BYTES)
         parts = collect(scans, strings, findings)
+    while inner := _wrapped_trace(strings, parts):
+        findings.add("wrapped_trace", detail=inner[0])
+        text = Stream(io.BytesIO(inner[1].encode()).readinto)
+        parts = collect(
+            chunks.scan_stream(text, options.jobs, chunks.CHUNK_BYTES), strings, findings
+        )
     record_count = sum(map(row_count, parts.values()))
 
     _read_members(recording, parts.pop("members"))
@@ -100,4 +121,4 @@ def read_trace(path: Path, options: ReadOptions) -> Recording:
     del events["phase"], events
 
     interpret(recording, Survey.of(recording, parts["memory"], record_count))
-    return recording
+    return [recording]

@@ -7,9 +7,7 @@ So the result is always that of one scan from start to end.
 
 import re
 import threading
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +21,7 @@ from tracekit.kernels.interning import new_table
 from tracekit.kernels.jit import kernel
 from tracekit.kernels.json_strings import LARGEST_GROWTH
 from tracekit.kernels.json_values import DEEPEST_NESTING, Parser
+from tracekit.threads import map_ahead
 
 from . import record, scanner
 
@@ -182,26 +181,18 @@ def _cut(stream: Stream, chunk_bytes: int) -> Iterator[Chunk]:
         offset, guess = offset + cut, next_guess
 
 
-def _scan_ahead(
-    chunks: Iterator[Chunk], worker: _Scanner, threads: int
-) -> Iterator[tuple[Chunk, Future[Scan] | None]]:
-    waiting: deque[tuple[Chunk, Future[Scan] | None]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for chunk in chunks:
-            guess = chunk.guess if threads > 1 else None
-            waiting.append((chunk, pool.submit(worker.scan, chunk, guess) if guess else None))
-            if len(waiting) > 2 * (threads - 1) + 1:
-                yield waiting.popleft()
-        yield from waiting
-
-
 def scan_stream(stream: Stream, jobs: int, chunk_bytes: int) -> Iterator[Scan]:
     worker = _Scanner()
     state = State(scanner.OUTSIDE, scanner.AFTER_OPENING)
     unread: list[Bytes] = []  # what the last scan left over, then the chunks since
-    for chunk, ahead in _scan_ahead(_cut(stream, chunk_bytes), worker, min(jobs, _MOST_THREADS)):
-        if ahead and not unread and chunk.guess == state:
-            scan = ahead.result()
+
+    def scan_on_guess(chunk: Chunk) -> tuple[Chunk, Scan | None]:
+        return chunk, worker.scan(chunk, chunk.guess) if chunk.guess and jobs > 1 else None
+
+    chunks = _cut(stream, chunk_bytes)
+    for chunk, guessed in map_ahead(scan_on_guess, chunks, min(jobs, _MOST_THREADS)):
+        if guessed and not unread and chunk.guess == state:
+            scan = guessed
         else:
             if unread:
                 size = sum(map(len, unread))

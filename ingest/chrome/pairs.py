@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, Columns, is_any_of, select
+from tracekit.arrays import MISSING, Array, Columns, is_any_of, select
 from tracekit.joins import group_rows, pair_in_time
 from tracekit.kernels.interning import NO_TEXT
+from tracekit.kernels.spans import ABANDONED
 from tracekit.recording import Recording
 from tracekit.schema import Kind
 
@@ -17,6 +18,7 @@ _KIND_OF_PHASE[list(b"bS(N")] = Kind.ASYNC
 _KIND_OF_PHASE[ord("P")] = Kind.SAMPLE
 # Instants, async steps, object snapshots, marks, memory dumps, clock syncs and linked ids.
 _KNOWN_PHASES = b"XBEbeSF()NDP" + b"iInTpORVvc="
+_LOSSES = ("broken_record", "missing_beginning", "skipped_text")
 
 
 def _with_phase(table: Columns, phases: bytes) -> Array:
@@ -44,8 +46,12 @@ def _join(recording: Recording, rows: Array, opens: Array, *keys: Array) -> tupl
     """Close what can be closed among `rows`, and return the begins and their ends."""
     events = recording.events
     groups, _ = group_rows(*(key[rows] for key in keys))
-    partner = pair_in_time(groups, events["start"][rows], opens)
-    closed = opens & (partner != NO_ROW)
+    # Where records were lost, an end that names no open span most likely lost its beginning.
+    trusting = not any(code in recording.findings for code in _LOSSES)
+    partner = pair_in_time(groups, events["start"][rows], opens, events["name"][rows], trusting)
+    closed = opens & (partner >= 0)
+    recording.note("missing_duration", events, rows[partner == ABANDONED])
+    events["phase"][rows[partner == ABANDONED]] = ord("X")
     begins, ends = rows[closed], rows[partner[closed]]
     events["dur"][begins] = events["start"][ends] - events["start"][begins]
     _merge_args(recording, begins, ends)
@@ -59,7 +65,7 @@ def _timed(events: Columns, phases: bytes) -> Array:
 
 
 def _join_spans(recording: Recording) -> Array:
-    """An E closes the innermost B on its thread, whatever its name. Returns the rows to drop."""
+    """An E closes the innermost B of its name, else of all. Returns the rows to drop."""
     events = recording.events
     rows, all_ends = _timed(events, b"BE"), _with_phase(events, b"E")
     begins, ends = _join(recording, rows, events["phase"][rows] == ord("B"), events["track"])

@@ -48,13 +48,13 @@ FIELDS = (*_OWN_FIELDS, "id", "start", "dur", *dict.fromkeys(_LIFTED.values()))
 PHASE, NAME, CATEGORY, PID, TID, ARGS, ENCLOSED, OFFSET, ID, START, DUR = range(11)
 FIRST_MEMORY_FIELD = FIELDS.index("size_bytes")
 _FIELD_COUNT = len(FIELDS)
-_ID_KEYS, _ALL_KEYS = len(ID_ARGS), len(_LIFTED)
+_ID_KEYS, ALL_KEYS = len(ID_ARGS), len(_LIFTED)
 LIFTED_KEYS = keyword_list(*_LIFTED)
 LIFTED_SLOTS = np.array([FIELDS.index(field) for field in _LIFTED.values()])
 
 # Phases of tracekit's own, beside the format's letters.
 NO_PHASE, DOCUMENT, MEMBER, MEMORY = range(4)
-INSTANT, OLD_INSTANT = b"iI"
+INSTANT, OLD_INSTANT, _COUNTER = b"iIC"
 
 OTHER_KEYS = "_event"
 """The member of `args` that keeps an event's remaining top-level keys."""
@@ -132,7 +132,7 @@ def _finish_args(work: Workspace, args: int, other_keys: int) -> int:
 
 
 @helper
-def parse_record(parser: Parser, at: int, work: Workspace, row: Array, lift_memory: bool) -> int:
+def parse_record(parser: Parser, at: int, work: Workspace, row: Array, key_count: int) -> int:
     """Fill `row` from the object at `at`, and return the position after it, or `~position`.
 
     An object with a `traceEvents` key gets the phase `DOCUMENT`, and is read no further.
@@ -168,8 +168,7 @@ def parse_record(parser: Parser, at: int, work: Workspace, row: Array, lift_memo
         elif (field == PHASE or field == START) and seen & (1 << field):
             return ~at  # two events have run together
         elif field == ARGS and byte == OPEN_BRACE:
-            count = _ALL_KEYS if lift_memory else _ID_KEYS
-            lifting = Lifting(work.lifted_keys, count, work.lifted_slots, row)
+            lifting = Lifting(work.lifted_keys, key_count, work.lifted_slots, row)
             at, args = copy_value(parser, at, text, 0, lifting)
         else:
             # The field's text goes after the args, and is overwritten by the next field's.
@@ -193,9 +192,12 @@ def parse_record(parser: Parser, at: int, work: Workspace, row: Array, lift_memo
 
 
 @inline
-def lost_memory_args(row: Array) -> bool:
-    """Whether args that only a `[memory]` record has columns for were lifted from another."""
+def keys_to_lift(row: Array) -> int:
+    """How many of the lifted keys suit the record, if it lost args to more; else `ALL_KEYS`."""
+    is_counter = row[PHASE] == _COUNTER
     lifted = False
-    for field in range(FIRST_MEMORY_FIELD, _FIELD_COUNT):
+    for field in range(DUR + 1 if is_counter else FIRST_MEMORY_FIELD, _FIELD_COUNT):
         lifted |= row[field] != MISSING
-    return bool(lifted and row[PHASE] != MEMORY)
+    if not lifted or row[PHASE] == MEMORY:
+        return ALL_KEYS
+    return 0 if is_counter else _ID_KEYS

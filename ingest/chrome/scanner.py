@@ -22,6 +22,7 @@ from tracekit.kernels.json_strings import copy_text
 from tracekit.kernels.json_values import Lifting, Parser, copy_value, read_key
 
 from .record import (
+    ALL_KEYS,
     ARGS,
     DOCUMENT,
     EVENT_LIST,
@@ -32,7 +33,7 @@ from .record import (
     PHASE,
     START,
     Workspace,
-    lost_memory_args,
+    keys_to_lift,
     parse_record,
 )
 
@@ -90,15 +91,15 @@ def _parse_member(parser: Parser, at: int, work: Workspace, row: Array) -> int:
 def _parse(parser: Parser, at: int, work: Workspace, row: Array, final: bool) -> int:
     """Read a record or a member: as plain JSON if it is that, else doubting every quote."""
     data, end, log, brackets, _ = parser
-    distrust, lift_memory = False, True
+    distrust, key_count = False, ALL_KEYS
     while True:
         if faults.has_faults(log):
             faults.clear(log)
         attempt = Parser(data, end, log, brackets, distrust)
         if byte_at(data, at) == OPEN_BRACE:
-            after = parse_record(attempt, at, work, row, lift_memory)
-            if after >= 0 and lost_memory_args(row):
-                lift_memory = False
+            after = parse_record(attempt, at, work, row, key_count)
+            if after >= 0 and keys_to_lift(row) < key_count:
+                key_count = keys_to_lift(row)
                 continue
         else:
             after = _parse_member(attempt, at, work, row)

@@ -18,12 +18,12 @@ from .survey import Survey
 NAME = "jax"
 
 _EVENT_LIMIT = 1_000_000
-_PLANE = re.compile(r"/(?:host:|device:(?:(?!CUSTOM)([A-Z]+):(\d+))?)")
+_PLANE = re.compile(r"(?<!\S)/(?:host:|device:(?:(?!CUSTOM)([A-Z]+):(\d+))?)")
 _WITHOUT_NUMBER = r"%?(.+?)(?:\.(?:\d+|clone|remat\d*))*(?: = .*)?$"
 _COLLECTIVE = r"(?=%?(?:all-(?:reduce|gather|to-all)|reduce-scatter|collective-|ragged-all))"
 
 
-def _hlo_rules(kind: Kind) -> list[Rule]:
+def hlo_rules(kind: Kind) -> list[Rule]:
     return [
         Rule(kind, _COLLECTIVE + _WITHOUT_NUMBER, activity=Activity.COLLECTIVE, op_type=r"\1"),
         Rule(kind, _WITHOUT_NUMBER, op_type=r"\1"),
@@ -35,9 +35,9 @@ _RULES = [
     *within(cuda.DEVICE_RULES, lane="stream"),
     # Control flow spans the ops that it runs.
     Rule(Kind.META, r"%?(while|conditional|cond|call)(\.\d+)*( = |$)", lane="tpu"),
-    *within(_hlo_rules(Kind.KERNEL), lane="tpu"),
+    *within(hlo_rules(Kind.KERNEL), lane="tpu"),
     Rule(Kind.META, lane="derived"),
-    *within(_hlo_rules(Kind.OP), lane="hlo"),
+    *within(hlo_rules(Kind.OP), lane="hlo"),
     *(replace(rule, lane="tensorflow", traits=Trait.NONE) for rule in tensorflow.OP_RULES),
     # A launch may be named after its kernel.
     Rule(Kind.API, "(?!cu|hip)", lane="call", activity=Activity.LAUNCH),

@@ -1,8 +1,9 @@
 """Any other producer, such as a compiler or a browser: its spans stay plain spans."""
 
 from tracekit.recording import Recording
+from tracekit.schema import Activity, Kind
 
-from .rules import apply_rules
+from .rules import Rule, apply_rules
 from .survey import Survey
 
 NAME = None
@@ -13,4 +14,6 @@ def recognises(survey: Survey) -> bool:
 
 
 def interpret(recording: Recording, survey: Survey) -> None:
-    apply_rules(recording, [])
+    # clang appends a sum for each name, as if it were a span. That is no further work.
+    sums = Rule(Kind.SPAN, "Total ", activity=Activity.NONE)
+    apply_rules(recording, [sums] if "ExecuteCompiler" in survey.names else [])

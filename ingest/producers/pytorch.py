@@ -46,7 +46,13 @@ OP_RULES = [
     ),
     Rule(Kind.OP),
 ]
-_ANNOTATION_RULES = [
+ANNOTATION_RULES = [
+    Rule(
+        Kind.ANNOTATION,
+        r"(?i)((.*[\s_.-])?(batch|iter|iteration|step)[\s_#:=-]*\d+|(train(ing)?[\s_-])?(iter|iteration)"
+        r"|train(ing)?[\s_-]step)$",
+        traits=Trait.HINTS_AT_STEP,
+    ),
     Rule(Kind.ANNOTATION, _COMPILING, activity=Activity.COMPILE),
     Rule(Kind.ANNOTATION),
 ]
@@ -56,7 +62,7 @@ _RULES = [
     # Some versions record these ranges as ops.
     *within([r if r.kind == Kind.STEP else replace(r, kind=Kind.OP) for r in RANGE_RULES], _OPS),
     *within(OP_RULES, _OPS),
-    *within(_ANNOTATION_RULES, r"user_annotation$"),
+    *within(ANNOTATION_RULES, r"user_annotation$"),
     Rule(Kind.PYTHON, category=r"python_function$"),
     *within(cuda.API_RULES, r"(\w+_(runtime|driver)|Runtime)$"),
     *within(cuda.KERNEL_RULES, r"[Kk]ernel$"),
@@ -67,7 +73,7 @@ _RULES = [
 ]
 _OWN_CATEGORIES = {
     *("cpu_op", "user_annotation", "python_function", "cpu_instant_event", "Operator"),
-    *("cuda_runtime", "cuda_driver", "kernel", "gpu_memcpy", "gpu_memset"),
+    *("cuda_runtime", "cuda_driver", "gpu_memcpy", "gpu_memset"),
 }
 _LAUNCH_FLOWS = r"ac2g|async|async_cpu_to_gpu"
 _SYNC_TID_OFFSET = 1_000_000
@@ -76,8 +82,10 @@ _DEVICE_TYPES = {0: "cpu", 1: "gpu", 2: "cpu", 5: "cpu", 6: "gpu", 12: "gpu", 13
 
 
 def recognises(survey: Survey) -> bool:
-    oldest = survey.has_correlations and bool(survey.categories & {"Kernel", "Runtime"})
-    return oldest or bool(survey.categories & _OWN_CATEGORIES) or "Spans" in survey.pids
+    # Other producers have these too, beside categories of their own and without correlations.
+    common = survey.categories & {"kernel", "Kernel", "Runtime"}
+    by_common = bool(common) and (survey.has_correlations or survey.categories == common)
+    return by_common or bool(survey.categories & _OWN_CATEGORIES) or "Spans" in survey.pids
 
 
 def _integer(value: Any, limit: int = 2**31) -> int | None:

@@ -1,9 +1,10 @@
 """Tables of rules that turn a span's names into its kind and activity."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,45 +42,57 @@ def within(rules: Sequence[Rule], category: str = "", lane: str = "") -> list[Ru
     return [replace(rule, category=category, lane=lane) for rule in rules]
 
 
-def apply_rules(recording: Recording, rules: Sequence[Rule], lanes: Array | None = None) -> None:
-    """Classify every span, once per distinct name. `lanes` has a string id for each event."""
-    events, strings = recording.events, recording.strings
+class Meaning(NamedTuple):
+    kind: Kind
+    activity: Activity = Activity.NONE
+    traits: Trait = Trait.NONE
+    op_type: str | None = None
+
+
+def classifier(rules: Sequence[Rule]) -> Callable[[str, str, str], Meaning]:
+    """From a span's name, category and lane to what it is."""
 
     @cache
-    def candidates(category: int, lane: int) -> list[tuple[re.Pattern[str], Rule]]:
+    def candidates(category: str, lane: str) -> list[tuple[re.Pattern[str], Rule]]:
         return [
             (re.compile(rule.name, re.S), rule)
             for rule in (*rules, Rule(Kind.SPAN))
-            if re.match(rule.category, strings[category]) and re.match(rule.lane, strings[lane])
+            if re.match(rule.category, category) and re.match(rule.lane, lane)
         ]
 
-    def classify(name: str, kind: int, category: int, lane: int) -> tuple[list[int], str | None]:
-        if kind != Kind.SPAN:
-            return [kind, Activity.NONE, Trait.NONE], None
+    def classify(name: str, category: str, lane: str) -> Meaning:
         found, rule = next(
             (found, rule)
             for pattern, rule in candidates(category, lane)
             if (found := pattern.match(name))
         )
         usual = _USUAL_ACTIVITY.get(rule.kind, Activity.NONE)
-        activity = usual if rule.activity is None else rule.activity
         op_type = name if rule.kind in OP_KINDS else None
         op_type = found.expand(rule.op_type) if rule.op_type else op_type
-        return [rule.kind, activity, rule.traits], op_type
+        return Meaning(
+            rule.kind, usual if rule.activity is None else rule.activity, rule.traits, op_type
+        )
 
+    return classify
+
+
+def apply_rules(recording: Recording, rules: Sequence[Rule], lanes: Array | None = None) -> None:
+    """Classify every span, once per distinct name. `lanes` has a string id for each event."""
+    events, strings = recording.events, recording.strings
+    classify, text = classifier(rules), cache(strings.__getitem__)
     keys = [events["name"], events["category"].astype(np.int64) << 8 | events["kind"]]
     groups, rows = group_rows(*keys, *([] if lanes is None else [lanes]))
     names, name_index = strings.distinct(events["name"][rows])
     lane_ids = np.zeros(len(rows), np.int32) if lanes is None else lanes[rows]
     columns = (name_index, events["kind"][rows], events["category"][rows], lane_ids)
     meanings = [
-        classify(names[name], kind, category, lane)
+        classify(names[name], text(category), text(lane)) if kind == Kind.SPAN else Meaning(kind)
         for name, kind, category, lane in zip(*(c.tolist() for c in columns), strict=True)
     ]
-    codes = np.array([codes for codes, _ in meanings], np.uint8).reshape(-1, 3)
+    codes = np.array([meaning[:3] for meaning in meanings], np.uint8).reshape(-1, 3)
     for index, column in enumerate(("kind", "activity", "traits")):
         events[column] = codes[:, index].take(groups)
-    events["op_type"] = strings.add_all([op_type for _, op_type in meanings]).take(groups)
+    events["op_type"] = strings.add_all([meaning.op_type for meaning in meanings]).take(groups)
 
 
 def lanes_of_tracks(recording: Recording, texts: Sequence[str | None]) -> Array:

@@ -14,18 +14,21 @@ class Survey:
     pids: set[str]
     processes: set[str]
     has_correlations: bool
+    has_node_args: bool
     memory_records: Columns
     record_count: int
 
     @classmethod
     def of(cls, recording: Recording, memory_records: Columns, record_count: int) -> Self:
         events, strings = recording.events, recording.strings
+        categories = set(strings.distinct(events["category"])[0])
         return cls(
-            set(strings.distinct(events["category"])[0]),
+            categories,
             set(strings.distinct(events["name"])[0]),
             {track.pid or "" for track in recording.tracks},
             {track.process or "" for track in recording.tracks},
             "correlation" in events,
+            "Op" in categories and strings.mentions('"op":'),
             memory_records,
             record_count,
         )

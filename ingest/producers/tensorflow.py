@@ -41,10 +41,14 @@ _RULES = [
 _DEVICE = re.compile(r"(?i)[/:](cpu|gpu|tpu):(\d+)")
 # The listings of GPU work, the most exact first.
 _LISTINGS = {"stream": r"/stream[:#](\d+)", "memcpy": r"/memcpy", "all": r"/stream:all"}
-_LANES = {**_LISTINGS, "thread": r"^/host:", "host": r" Compute$"}
+_LANES = {**_LISTINGS, "thread": r"^/host:", "host": r" Compute$|^$"}
 
 
 def recognises(survey: Survey) -> bool:
+    if survey.processes == {
+        ""
+    }:  # the names come first in the file, and are lost with its beginning
+        return survey.has_node_args
     return any(_DEVICE.search(name) and name.endswith(" Compute") for name in survey.processes)
 
 
@@ -70,6 +74,11 @@ def _count_gpu_work_once(recording: Recording, node: Array, lanes: Array) -> Non
     is_copy = np.isin(work, work[lanes[rows] == strings.add("memcpy")])
     lanes[rows[is_copy]] = strings.add("memcpy")
     lanes[rows[exactness[rows] > best[work]]] = strings.add("copy")
+    if not any(track.process for track in recording.tracks):
+        recording.findings.add("unknown_devices")
+        repeats = np.ones(len(lanes), bool)
+        repeats[group_rows(*keys)[1]] = False
+        lanes[repeats] = strings.add("copy")
 
 
 def _add_graph(recording: Recording, ops: Array) -> None:

@@ -86,17 +86,25 @@ def test_latest_match(known, wanted):
     assert found.tolist() == [match(*query) for query in wanted]
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), small, st.booleans())))
-def test_pair_in_time(drawn):
+@given(
+    st.lists(st.tuples(st.integers(0, 2), small, st.booleans(), st.integers(0, 2))), st.booleans()
+)
+def test_pair_in_time(drawn, trusting):
     partners, stacks = [-1] * len(drawn), {0: [], 1: [], 2: []}
-    for row, (group, _, opens) in sorted(enumerate(drawn), key=lambda item: item[1][1]):
+    for row, (group, _, opens, name) in sorted(enumerate(drawn), key=lambda item: item[1][1]):
+        stack = stacks[group]
+        named = [begin for begin in stack if name in (0, drawn[begin][3])]
         if opens:
-            stacks[group].append(row)
-        elif stacks[group]:
-            partners[row] = stacks[group].pop()
-            partners[partners[row]] = row
-    groups, times, opens = columns(drawn, 3)
-    assert pair_in_time(groups.astype(np.int32), times, opens.astype(bool)).tolist() == partners
+            stack.append(row)
+        elif candidates := named or stack * trusting:
+            partners[row], partners[candidates[-1]] = candidates[-1], row
+            while (begin := stack.pop()) != partners[row]:
+                partners[begin] = spans.ABANDONED
+    groups, times, opens, names = columns(drawn, 4)
+    found = pair_in_time(
+        groups.astype(np.int32), times, opens > 0, names.astype(np.int32), trusting
+    )
+    assert found.tolist() == partners
 
 
 @given(st.lists(st.tuples(small, st.sampled_from([0, -(2**63), 2**63 - 1]), st.integers(0, 1))))

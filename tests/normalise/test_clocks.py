@@ -35,8 +35,8 @@ def test_kernels_at_time_zero_keep_their_launch_and_stretch_nothing(ingest):
 @pytest.mark.parametrize(
     ("stray", "found"),
     [
-        (event("i", "Record Window End", EPOCH_US + 24 * HOUR_US), {"stray_time": 1}),
-        (op("long before", EPOCH_US - HOUR_US, 1), {"stray_time": 1}),
+        (event("i", "Record Window End", EPOCH_US + 25 * HOUR_US), {"stray_time": 1}),
+        (op("long before", EPOCH_US - 48 * HOUR_US, 1), {"stray_time": 1}),
         (event("C", "heap", 5, args={"used": 1}), {"stray_time": 1}),
         (op("start unset", 0, EPOCH_US + 50), {"stray_time": 1, "impossible_duration": 1}),
         (op("end unset", EPOCH_US + 7, EPOCH_US), {"impossible_duration": 1}),
@@ -55,6 +55,8 @@ def test_one_wild_time_does_not_stretch_the_recording(stray, found, ingest):
     [
         [span("a", n * HOUR_US, 1) for n in range(5)],
         [span("a", 0, 1), span("b", HOUR_US, 1)],
+        [span("job", EPOCH_US + at, 5) for at in (0, 6, HOUR_US, 2 * HOUR_US)],
+        [span("a", EPOCH_US + n + (n >= 1000) * HOUR_US, 1) for n in range(1008)],
         [span("main", 0, HOUR_US), *(span("late", HOUR_US - 99 + n, 1) for n in range(50))],
         [span("main", 0, 2 * HOUR_US), *(span("early", n, 1) for n in range(50))],
         [span("two windows", start + n, 1) for start in (5, HOUR_US) for n in range(20)],
@@ -62,6 +64,22 @@ def test_one_wild_time_does_not_stretch_the_recording(stray, found, ingest):
 )
 def test_a_long_or_sparse_recording_is_left_alone(events, ingest):
     assert findings(ingest(events)) == {}
+
+
+def test_one_record_an_hour_from_a_busy_second_is_a_stray(ingest):
+    run = ingest([*(op("a", EPOCH_US + n, 1) for n in range(200)), op("b", EPOCH_US + HOUR_US, 1)])
+    assert findings(run) == {"stray_time": 1}
+
+
+def test_a_span_without_its_start_adds_no_self_time(ingest):
+    run = ingest([*BUSY, annotation("ProfilerStep#1", 0, 95)])
+    assert run.report("op").tables["totals"]["host_ns"].item() == 50_000
+
+
+def test_many_impossible_durations_count_in_no_total(ingest):
+    run = ingest([*BUSY, *(kernel("k", EPOCH_US + n, EPOCH_US, n + 1) for n in range(9))])
+    assert run.report("op").tables["totals"]["device_ns"].item() is None
+    assert findings(run) == {"impossible_duration": 9}
 
 
 def test_ranks_share_one_clock_whatever_their_base_times(store, save):

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,12 @@ from tracekit.diagnostics import Diagnostic, Findings
 from tracekit.errors import InputError
 from tracekit.inputs.neighbours import identify
 from tracekit.inputs.streams import is_compressed, open_bytes
-from tracekit.readers import Reader, installed_readers
+from tracekit.readers import Reader, Unreadable, installed_readers
 
-_SUFFIXES = re.compile(r"(\.(pt|trace|timeline|json|jsonl|ndjson|txt|gz|gzip|zst|zstd))+$", re.I)
+_SUFFIXES = re.compile(
+    r"(\.(pt|trace|timeline|sqlite|nsys-rep|qdrep|nvvp|nvprof|csv|json|jsonl|ndjson|txt|gz|gzip|zst|zstd))+$",
+    re.I,
+)
 _RANK_NAMES = [
     re.compile(rf"(?<![a-z]){word}[-_]?([0-9]{{1,6}})(?![0-9])", re.I)
     for word in ("rank", "worker", "tp")
@@ -31,7 +35,7 @@ class Source:
 
     @property
     def is_compressed(self) -> bool:
-        return is_compressed(self.path)
+        return self.path.is_file() and is_compressed(self.path)
 
     @property
     def rank_in_name(self) -> int | None:
@@ -51,8 +55,8 @@ def printable(path: Path | str) -> str:
 
 
 def _what_would_work() -> str:
-    formats = "; ".join(reader.description for reader in installed_readers())
-    return f"tracekit reads {formats}, plain or compressed with gzip or zstd."
+    formats = "; ".join(reader.description for reader in installed_readers() if reader.description)
+    return f"tracekit reads {formats}; plain or compressed with gzip or zstd."
 
 
 def _explain(path: Path) -> _Refusal:
@@ -72,24 +76,32 @@ def _explain(path: Path) -> _Refusal:
     return _Refusal(path, "skipped_file", cause, _what_would_work())
 
 
-def _digest(path: Path) -> str:
-    digest, block = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
-    with path.open("rb", buffering=0) as file:
-        while count := file.readinto(block):
-            digest.update(block[:count])
-    return digest.hexdigest()
+def _source(path: Path, reader: Reader) -> Source:
+    digest, block, size = xxhash.xxh3_128(), memoryview(bytearray(1 << 18)), 0
+    for part in sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]:
+        with part.open("rb", buffering=0) as file:
+            while count := file.readinto(block):
+                digest.update(block[:count])
+                size += count
+    return Source(path, reader, size, digest.hexdigest())
+
+
+def _reader_of(path: Path) -> Reader | None:
+    readers = (reader for reader in installed_readers() if reader.takes_folders == path.is_dir())
+    return next((reader for reader in readers if reader.recognises(path)), None)
 
 
 def _examine(path: Path) -> Source:
     try:
-        size = path.stat().st_size
-        if not path.is_file():
+        mode = path.stat().st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
             advice = "Save the trace to a file first."
             raise _Refusal(path, "skipped_file", "it is a pipe or a device, not a file", advice)
-        for reader in installed_readers():
-            if reader.recognises(path):
-                return Source(path, reader, size, _digest(path))
+        if reader := _reader_of(path):
+            return _source(path, reader)
         raise _explain(path)
+    except Unreadable as error:
+        raise _Refusal(path, "skipped_file", str(error)) from error
     except FileNotFoundError as error:
         advice = "Give a trace file, a folder of them, or a pattern such as 'logs/*.json'."
         raise _Refusal(path, "unreadable_file", "no such file or folder", advice) from error
@@ -106,6 +118,10 @@ def _files_under(folder: Path, store: Path) -> Iterator[Path]:
         raise InputError(f"{printable(error.filename)}: {error.strerror}. Check its permissions.")
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
+        if _reader_of(Path(parent)):
+            folders.clear()
+            yield Path(parent)
+            continue
         inside = (name for name in folders if Path(parent, name).resolve() != store.resolve())
         folders[:] = sorted((name for name in inside if not name.startswith(".")), key=_natural)
         yield from (Path(parent, n) for n in sorted(files, key=_natural) if not n.startswith("."))

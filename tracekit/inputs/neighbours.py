@@ -10,9 +10,8 @@ _SIGNS = {
         f"it is a PyTorch execution trace, a graph of ops with no times; {_EXPORT_JSON}"
     ),
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with git lfs pull",
-    rb"NVIDIA Tegra Profiler Report": f"it is an Nsight Systems report, {_NOT_YET}",
-    rb"SQLite format 3": f"it is a SQLite database, {_NOT_YET}",
-    rb"PAR1": "it is a Parquet file; query it with DuckDB",
+    rb"NVR\0": "it is an Nsight Compute report, which holds metrics and no timeline",
+    rb"PAR1": "it is a lone Parquet file; of an Nsight Systems export, ingest the whole folder",
     rb"PK\x03\x04|.{257}ustar": f"it is an archive; {_UNPACK}",
     rb"BZh\d|\xfd7zXZ|\x04\x22\x4d\x18": f"it is compressed with neither gzip nor zstd; {_UNPACK}",
     rb"\x80[\x02-\x05]": f"it is a Python pickle, such as a memory snapshot, {_NOT_YET}",

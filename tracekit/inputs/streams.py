@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,6 +54,9 @@ class Stream:
     def read(self, size: int) -> bytes:
         buffer = memoryview(bytearray(size))
         return bytes(buffer[: self.readinto(buffer)])
+
+    def blocks(self) -> Iterator[bytes]:
+        return iter(lambda: self.read(_TEXT_BLOCK), b"")
 
     def peek(self, size: int) -> bytes:
         head = self.read(size)
@@ -140,12 +144,25 @@ def open_bytes(
         yield Stream(fill)
 
 
+@contextmanager
+def plain_file(path: Path, findings: Findings) -> Iterator[Path]:
+    """For a library that wants a path: the file itself, or a decompressed copy for the while."""
+    if not is_compressed(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
+        copy = Path(folder, "plain")
+        with open_bytes(path, findings) as stream, copy.open("wb") as file:
+            file.writelines(stream.blocks())
+        yield copy
+
+
 def as_utf8(stream: Stream) -> Stream:
     """JSON text as UTF-8. What is UTF-8 already passes unchecked, for its reader to mend."""
-    encoding = json.detect_encoding(stream.peek(4))
+    encoding = json.detect_encoding(stream.peek(4).replace(bytes(4), b""))  # zeros are damage
     if encoding == "utf-8-sig":
         stream.skipped_bytes = len(stream.read(len(codecs.BOM_UTF8)))
     if encoding.startswith("utf-8"):
         return stream
-    text = codecs.iterdecode(iter(lambda: stream.read(_TEXT_BLOCK), b""), encoding, "replace")
+    text = codecs.iterdecode(stream.blocks(), encoding, "replace")
     return _stream_of(piece.encode() for piece in text)

@@ -88,6 +88,12 @@ def likely_closing_quote(data: Bytes, at: int, end: int, container: int) -> int:
         byte = byte_at(data, at)
         if byte == BACKSLASH:
             raw_backslashes = raw_backslashes or escape_at(data, at)[0] < 0
+            comma = skip_space(data, at + 2)
+            if byte_at(data, at + 1) == QUOTE and byte_at(data, comma) == COMMA:
+                # A path may end in a backslash, with no illegal escape before it.
+                raw_backslashes |= (
+                    0 <= landmark_at(data, skip_space(data, comma + 1)) < _SURE_LANDMARKS
+                )
             at += not raw_backslashes
         elif byte == OPEN_BRACE:
             braces += 1

@@ -33,6 +33,7 @@ from tracekit.kernels.json_strings import copy_text
 
 DEEPEST_NESTING = 256
 _NULL, _TRUE, _FALSE = word_of("null"), word_of("true"), word_of("false")
+_NO_FRACTION = word_of(".0")
 _NULL_TEXT = keyword_list("null")
 _TO_CLOSER = CLOSE_BRACE - OPEN_BRACE  # the same for brackets
 
@@ -67,7 +68,7 @@ def next_item(parser: Parser, at: int, closer: int, first: bool) -> int:
     if commas > wanted:
         faults.note(parser.log, faults.STRAY_COMMA, comma)
     elif commas < wanted:
-        if closer != CLOSE_BRACE or byte_at(data, at) != QUOTE:
+        if byte_at(data, at) != (QUOTE if closer == CLOSE_BRACE else OPEN_BRACKET):
             return ~at
         faults.note(parser.log, faults.MISSING_COMMA, at)
     return at
@@ -195,6 +196,8 @@ def _lift(parser: Parser, lifting: Lifting, start: int, stop: int, at: int) -> i
         return -1
     quoted = byte_at(data, at) == QUOTE
     value, after = read_integer(data, at + quoted)
+    if short_word(data, after, 2) == _NO_FRACTION:
+        after += 2
     if short_word(data, at, 4) == _NULL:
         after = at + 4
     elif value == MISSING or (quoted and byte_at(data, after) != QUOTE):

@@ -3,6 +3,10 @@
 from tracekit.arrays import NO_ROW, Array, Mask
 from tracekit.kernels.jit import inline, kernel
 
+ABANDONED = -2
+"""An opening row that was still open when one beneath it closed."""
+_DEEPEST_SEARCH = 1000  # keeps a file of misnamed ends from taking quadratic time
+
 
 @kernel
 def nest_spans(
@@ -89,22 +93,38 @@ def add_up_subtrees(parent: Array, values: Array) -> None:
             values[parent[row]] += values[row]
 
 
+@inline
+def _pop_down_to(partner: Array, top: int, floor: int, verdict: int) -> None:
+    while top != floor:
+        beneath = partner[top]
+        partner[top] = verdict
+        top = beneath
+
+
 @kernel
-def pair_brackets(keys: Array, opens: Mask, partner: Array) -> None:
-    """Match each closing row with the latest open one of its key; rows are grouped by key."""
+def pair_brackets(keys: Array, opens: Mask, names: Array, trusting: bool, partner: Array) -> None:
+    """Match each closing row with the latest open one of its key; rows are grouped by key.
+
+    One with a name other than 0 takes the latest of that name, and those above it are `ABANDONED`.
+    If none has the name, it takes the latest of all only when `trusting`.
+    """
     top = NO_ROW  # while a row is open, its partner is the open row beneath it
-    for row in range(len(keys) + 1):
-        if row == len(keys) or (row and keys[row] != keys[row - 1]):
-            while top != NO_ROW:
-                beneath = partner[top]
-                partner[top] = NO_ROW
-                top = beneath
-        if row == len(keys):
-            break
-        partner[row] = top
+    for row in range(len(keys)):
+        if row and keys[row] != keys[row - 1]:
+            _pop_down_to(partner, top, NO_ROW, NO_ROW)
+            top = NO_ROW
         if opens[row]:
-            top = row
-        elif top != NO_ROW:
-            beneath = partner[top]
-            partner[top] = row
-            top = beneath
+            partner[row], top = top, row
+            continue
+        match, depth = top, 0
+        while match != NO_ROW and names[row] and names[match] != names[row]:
+            depth += 1
+            match = partner[match] if depth < _DEEPEST_SEARCH else NO_ROW
+        if match == NO_ROW and trusting:
+            match = top
+        partner[row] = match
+        if match != NO_ROW:
+            _pop_down_to(partner, top, match, ABANDONED)
+            top = partner[match]
+            partner[match] = row
+    _pop_down_to(partner, top, NO_ROW, NO_ROW)

@@ -6,7 +6,6 @@ import numpy as np
 
 from tracekit.arrays import MISSING, Array
 from tracekit.recording import Recording
-from tracekit.schema import Kind
 
 _MINUTE = 60 * 10**9
 _DAY = 24 * 60 * _MINUTE
@@ -19,11 +18,6 @@ _FEW = 3
 class Extent(NamedTuple):
     start: int
     end: int
-
-
-def _are_few(count: np.integer | Array, among: int) -> Array:
-    """When many records agree, they are not strays."""
-    return np.asarray((count <= max(_FEW, among // 100)) & (2 * count <= among))
 
 
 def _unset_count(starts: Array, ends: Array) -> int:
@@ -51,7 +45,12 @@ def _plausible_starts(starts: Array, ends: Array) -> Extent:
     low, high = starts[firsts[main]], reach[lasts[main]]
     distances = np.maximum(starts[firsts] - high, low - reach[lasts])
     far = distances > _FAR_LENGTHS * float(high - low)
-    kept = np.flatnonzero(~(far & _are_few(sizes, int(sizes[main]))))
+    # When many records agree they are no strays, and a pause of some hours is nothing unusual.
+    hundredth = sizes[main] // 100
+    most = np.where(
+        distances > _DAY, min(max(_FEW, hundredth), sizes[main] // 2), min(_FEW, hundredth)
+    )
+    kept = np.flatnonzero(~far | (sizes > most))
     return Extent(int(starts[firsts[kept[0]]]), int(starts[lasts[kept[-1]]]))
 
 
@@ -92,10 +91,7 @@ def settle_extent(recording: Recording) -> Extent | None:
     latest = starts.end + max(_DAY, _FAR_LENGTHS * (starts.end - starts.start))
     endless = end > min(latest, -MISSING - 1)
     recording.note("impossible_duration", events, endless)
-    believed = endless & timed & ~recording.of_kind(Kind.META)
-    dur[endless if _are_few(np.count_nonzero(believed), len(dur)) else endless & ~believed] = (
-        MISSING
-    )
+    dur[endless] = MISSING
     last = int(end.max(initial=starts.end, where=timed & ~endless))
     unclosed = events.pop("unclosed", np.zeros(len(dur), bool)) & timed
     dur[unclosed] = last - start[unclosed]

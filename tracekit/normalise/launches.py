@@ -45,11 +45,14 @@ def _find_launchers(timeline: Timeline, rows: Array) -> Array:
 
 
 def _ops_of(timeline: Timeline, launchers: Array) -> Array:
-    """The op that a call names, if the call lies within it; else the op around the call."""
+    """The op that a call names, if the call lies within it; else the op, or range, around it."""
     is_op = timeline.recording.of_kind(*OP_KINDS)
     named = _op_named_by(timeline, launchers)
     trusted = (named != NO_ROW) & (timeline.events["start"][launchers] <= timeline.end[named])
-    return np.where(trusted & ~is_op[launchers], named, timeline.nearest(is_op)[launchers])
+    # A library's range, such as cuBLAS's, lies between an op and its launch.
+    around = timeline.nearest(timeline.recording.of_kind(Kind.OP))[launchers]
+    around = np.where(around == NO_ROW, timeline.nearest(is_op)[launchers], around)
+    return np.where(is_op[launchers], launchers, np.where(trusted, named, around))
 
 
 def link_device_work(timeline: Timeline) -> None:

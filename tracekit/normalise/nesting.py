@@ -6,7 +6,7 @@ from tracekit.arrays import MISSING, NO_ROW, Mask, no_rows
 from tracekit.kernels.spans import nest_spans
 from tracekit.normalise.timeline import Timeline
 from tracekit.recording import Trait
-from tracekit.schema import OP_KINDS, Kind
+from tracekit.schema import DEVICE_WORK, OP_KINDS, Kind
 
 
 def nest(timeline: Timeline) -> None:
@@ -21,7 +21,9 @@ def nest(timeline: Timeline) -> None:
         overlaps = nest_spans(np.flatnonzero(tree), track, start, end, parent, self_time)
         recording.findings.add("overlapping_spans", overlaps)
     self_time[recording.of_kind(Kind.META) | recording.with_trait(Trait.DETACHED)] = 0
-    self_time[events["dur"] == MISSING] = MISSING
+    # A span with no start has lost its place in the tree, and its time still counts in the others.
+    unplaced = ~timeline.timed & ~recording.of_kind(*DEVICE_WORK)
+    self_time[(events["dur"] == MISSING) | unplaced] = MISSING
     events["counted"] = ~(_repeats_its_parent(timeline) | recording.with_trait(Trait.UNCOUNTED))
 
     points = np.flatnonzero(recording.of_kind(Kind.INSTANT, Kind.SAMPLE) & timeline.timed)

@@ -1,4 +1,4 @@
-"""Decides each file's place on the run's one clock."""
+"""Decides each recording's rank and its place on the run's one clock."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from tracekit.diagnostics import Findings
 from tracekit.normalise.extent import Extent
 
+UNNUMBERED = -1
+"""The rank of one of a capture's processes, until `number_processes` gives it one."""
 _YEAR_2001 = 10**18  # a clock that reads less does not count from 1970
 
 
@@ -30,6 +32,17 @@ class Window:
         start, end = self.extent or (0, 0)
         shift = self.epoch_ns + self.clock_offset_ns
         return Extent(start + shift, end + shift)
+
+
+def number_processes(captures: list[list[Window]]) -> None:
+    """Count processes as ranks, on from one capture to the next, as a job's hosts do."""
+    rank_of: dict[Hashable, int] = {}  # a second export of a capture gets the same ranks
+    next_rank = 0
+    for windows in captures:
+        for window in (window for window in windows if window.rank == UNNUMBERED):
+            window.rank = rank_of.setdefault(window.work or id(window), next_rank)
+            next_rank = max(next_rank, window.rank + 1)
+            window.findings.add("rank_from_process", window is windows[0])
 
 
 def _mark_duplicates(windows: list[Window]) -> None:

@@ -1,5 +1,6 @@
 """Turns step markers into steps, and gives every event its step."""
 
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from tracekit.arrays import MISSING, NO_ROW, Array, follow
 from tracekit.normalise.timeline import Timeline
+from tracekit.recording import Trait
 from tracekit.schema import DEVICE_WORK, OP_KINDS, Kind
 
-_TRAILING_NUMBER = re.compile(r"[#\s_:=](\d{1,18})$")
+_TRAILING_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})$")
 
 
 @dataclass
@@ -20,17 +22,34 @@ class _Step:
     number: int | None
 
 
-def _marker_rows(timeline: Timeline, pattern: re.Pattern[str] | None) -> Array:
-    recording = timeline.recording
+def _marker_rows(timeline: Timeline, pattern: re.Pattern[str] | None) -> tuple[Array, str]:
+    """The spans that give the steps, and how they were found."""
+    recording, names = timeline.recording, timeline.events["name"]
     if pattern:
         spans = recording.of_kind(*OP_KINDS, Kind.PYTHON, Kind.SPAN, Kind.ASYNC) & timeline.timed
         rows = np.flatnonzero(spans)
-        names = timeline.events["name"][rows]
-        rows = rows[recording.strings.evaluate(names, lambda n: bool(pattern.search(n)), bool)]
+        rows = rows[
+            recording.strings.evaluate(names[rows], lambda n: bool(pattern.search(n)), bool)
+        ]
         if len(rows):
-            return rows
+            return rows, "pattern"
         recording.findings.add("unmatched_step_marker")
-    return np.flatnonzero(recording.of_kind(Kind.STEP) & timeline.timed)
+    if len(rows := np.flatnonzero(recording.of_kind(Kind.STEP) & timeline.timed)):
+        return rows, "marker"
+    return np.flatnonzero(recording.with_trait(Trait.HINTS_AT_STEP) & timeline.timed), "range"
+
+
+def _take_in_the_gaps(timeline: Timeline, steps: list[_Step]) -> None:
+    """A batch is loaded before its range opens, so a step starts when the one before it ends."""
+    strings, names = timeline.recording.strings, timeline.events["name"]
+    for before, step in itertools.pairwise(steps):
+        same_loop = len({strings[names[s.row]].rstrip("0123456789") for s in (before, step)}) == 1
+        # When the count starts again, the gap holds the end of an epoch, not a batch's loading.
+        if same_loop and (step.number is None or step.number - 1 == before.number):
+            step.start = before.end
+    timeline.recording.findings.add(
+        "inferred_steps", len(steps), detail=f"such as {strings[names[steps[0].row]]}"
+    )
 
 
 def _recorded_number(timeline: Timeline, row: int) -> int | None:
@@ -69,9 +88,11 @@ def _unique_numbers(timeline: Timeline, steps: list[_Step], taken: set[int]) -> 
 def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[int]) -> None:
     """`taken` holds the step numbers of the rank's earlier files, and gains this one's."""
     recording, events = timeline.recording, timeline.events
-    steps = _distinct_steps(timeline, _marker_rows(timeline, marker))
-    if not steps:
+    marked, found_by = _marker_rows(timeline, marker)
+    if not (steps := _distinct_steps(timeline, marked)):
         return
+    if found_by == "range":
+        _take_in_the_gaps(timeline, steps)
     numbers = np.array(_unique_numbers(timeline, steps, taken), np.int64)
     rows, starts, ends = np.array([(step.row, step.start, step.end) for step in steps]).T
 
@@ -94,6 +115,7 @@ def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[
         "name": events["name"][rows],
         "start": starts,
         "dur": ends - starts,
+        "found_by": np.full(len(steps), recording.strings.add(found_by), np.int32),
         "event": rows.astype(np.int32),
     }
     if (is_work := recording.of_kind(*DEVICE_WORK)).any():

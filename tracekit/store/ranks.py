@@ -50,7 +50,7 @@ class RankWriter:
         self._steps: set[int] = set()
         self._tracks: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._described: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {
-            table: {} for table in ("devices", "graph_nodes", "graph_edges", "stacks")
+            table: {} for table in ("devices", "graph_nodes", "graph_edges", "stacks", "totals")
         }
 
     def add(self, recording: Recording, window: Window) -> None:
@@ -76,7 +76,9 @@ class RankWriter:
             if frame["parent_id"] is not None:
                 frame["parent_id"] += self._stack_count
         for table, rows in self._described.items():
-            rows.update({tuple(row.values()): row for row in getattr(recording, table)})
+            for index, row in enumerate(getattr(recording, table)):
+                # Each window describes the same devices and graph again, but has totals of its own.
+                rows[(id(window), index) if table == "totals" else tuple(row.values())] = row
         self.event_count += row_count(recording.events)
         self._stack_count += len(recording.stacks)
 

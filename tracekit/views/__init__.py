@@ -7,7 +7,7 @@ from tracekit.errors import UsageError
 from tracekit.report import Report
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
-from tracekit.views import op
+from tracekit.views import kernel, op
 from tracekit.views.view import Selection, View
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["DEFAULT_VIEW", "VIEWS", "Selection", "build_report", "find_view"]
 
-VIEWS = {view.name: view for view in (op.VIEW,)}
+VIEWS = {view.name: view for view in (op.VIEW, kernel.VIEW)}
 DEFAULT_VIEW = "op"
 
 

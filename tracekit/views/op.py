@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from tracekit.results import Field, ResultTable
-from tracekit.views.view import Selection, View, fetch, order_clause, run_queries
+from tracekit.views.view import Selection, View, fetch, order_clause, run_queries, side_limit
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -35,30 +35,37 @@ _TOTALS = (
     Field("device_ns", "Device time, all streams", "ns"),
     Field("device_without_op_ns", "  launched by no op", "ns"),
 )
-_CALLS_PER_OP_ROWS = 4  # under a limit, the second table stays this much shorter
 
 
 def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultTable], list[str]]:
-    by_device = "device_ns DESC NULLS LAST, self_ns DESC, name"
+    by_device = "device_ns DESC NULLS LAST, self_ns DESC NULLS LAST, total_ns DESC, name"
     order = order_clause(_OPS, selection.order_by, by_device)
     run_queries(connection, "op", selection)
     limit = selection.limit
     ops = fetch(connection, "ops", _OPS, order, limit)
-    few = limit and max(limit // _CALLS_PER_OP_ROWS, 1)
+    few = side_limit(selection)
     title = "Runtime calls and other spans"
-    calls = fetch(connection, "runtime", _CALLS, "self_ns DESC, name", few, title=title)
+    calls = fetch(
+        connection,
+        "runtime",
+        _CALLS,
+        "self_ns DESC NULLS LAST, total_ns DESC, name",
+        few,
+        title=title,
+    )
     totals = fetch(connection, "totals", _TOTALS, is_record=True)
 
     notes = []
-    query = "SELECT spans_are_ops, device_without_op_ns / nullif(device_ns, 0) FROM totals"
+    query = "SELECT spans_are_ops, device_without_op_ns / nullif(device_ns, 0) FROM view_totals"
     ((spans_are_ops, without_op),) = connection.execute(query).fetchall()
     if not ops.rows:
         notes.append(
-            "No ops were recorded. With torch.profiler, add ProfilerActivity.CPU to `activities`."
+            "No ops were recorded. With torch.profiler, add ProfilerActivity.CPU to `activities`; "
+            "under nsys or nvprof, run the model inside torch.autograd.profiler.emit_nvtx()."
         )
     elif spans_are_ops:
         notes.append("No framework ops were recorded, so the rows are plain spans, by name.")
-    if without_op and without_op >= 0.005:
+    if ops.rows and without_op and without_op >= 0.005:
         notes.append(
             f"{without_op:.0%} of the device time is in no row: it was launched outside every op, "
             "or before the recording began."
@@ -69,6 +76,6 @@ def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultT
 VIEW = View(
     "op",
     "Calls, host time, device time and memory by op type",
-    ("events", "memory_events"),
+    ("events", "memory_events", "totals"),
     _build,
 )

@@ -30,7 +30,7 @@ class View:
 
 
 def run_queries(connection: "Connection", name: str, selection: Selection) -> None:
-    """Run `queries/<name>.sql`, which leaves its results in temporary tables and views."""
+    """Run `queries/<name>.sql`, which leaves its results in temporary views named `view_<table>`."""
     script = files("tracekit.queries").joinpath(f"{name}.sql").read_text("utf-8")
     # Literal integers, unlike parameters, let DuckDB skip row groups and be used in views.
     chosen = {"rank": selection.rank, "step": selection.step}
@@ -48,6 +48,11 @@ def order_clause(fields: Sequence[Field], order_by: str | None, default: str) ->
     return f"{order_by} {'ASC' if styles[order_by] in ('name', 'text') else 'DESC'}, {default}"
 
 
+def side_limit(selection: Selection) -> int | None:
+    """The rows for a table other than the main one."""
+    return selection.limit and max(selection.limit // 4, 1)
+
+
 def fetch(
     connection: "Connection",
     name: str,
@@ -57,6 +62,6 @@ def fetch(
     **presentation: Any,
 ) -> ResultTable:
     columns = ", ".join(field.name for field in fields)
-    rows = connection.execute(f"SELECT {columns} FROM {name} ORDER BY {order}").fetchall()
+    rows = connection.execute(f"SELECT {columns} FROM view_{name} ORDER BY {order}").fetchall()
     shown = rows[:limit]
     return ResultTable(name, fields, shown, omitted_rows=len(rows) - len(shown), **presentation)

@@ -48,7 +48,12 @@ def test_a_resaved_trace_gives_the_same_events_and_no_finding(form, store, inges
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [(b"[INFO] saving {rank 0}\n", b""), (b"```json\n", b"\n```\n"), (b"", bytes(4096))],
+    [
+        (b"[INFO] saving {rank 0}\n", b""),
+        (b"<frozen site>: warning\n", b""),
+        (b"```json\n", b"\n```\n"),
+        (b"", bytes(4096)),
+    ],
 )
 @pytest.mark.parametrize("trace", [CLEAN, json.dumps(EVENTS).encode()], ids=["object", "list"])
 def test_text_around_a_trace_is_skipped_and_reported(before, after, trace, store, ingest):
@@ -73,6 +78,15 @@ def test_times_are_parsed_to_exact_nanoseconds(text, nanoseconds, ingest):
     assert set(column(ingest(f"[{','.join(events)}]".encode()), "SELECT dur_ns FROM events")) == {
         nanoseconds
     }
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda t: {"result": {"trace": t}}, lambda t: {"data": t["traceEvents"]}]
+)
+def test_a_trace_inside_another_document_is_found(wrap, store, ingest):
+    run = ingest(json.dumps(wrap(json.loads(CLEAN))).encode())
+    assert rows(run, EVERYTHING) == rows(store.ingest(CNN), EVERYTHING)
+    assert set(findings(run)) == {"wrapped_trace"}
 
 
 def test_epoch_times_keep_their_last_digit(ingest):

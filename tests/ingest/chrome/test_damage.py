@@ -5,7 +5,7 @@ import json
 
 import pytest
 import zstandard
-from support import CNN, column, findings, read_bytes, rows
+from support import CNN, column, event, findings, read_bytes, rows
 
 import tracekit
 
@@ -46,6 +46,7 @@ QUOTE, BACKSLASH = {"unescaped_quote": 1}, {"unescaped_backslash": 1}
         (rb"C:\Users\user\lib\torch\autograd\profiler.py(611): __init__", BACKSLASH),
         (rb"torch\nn\functional.py(1): relu", BACKSLASH),
         (b"C:\\Users\\", BACKSLASH),
+        (b"C:\\temp\\", BACKSLASH),
         (b"|||\x01S(1): <module>", {"control_character": 1}),
         (b"a\x00b", {"control_character": 1}),
     ],
@@ -86,6 +87,7 @@ def test_bytes_that_are_no_text_are_replaced(name, text, ingest):
             {"a": 1, "b": "x", "c": {}, "d": 4},
             {"missing_comma": 3},
         ),
+        (b'"dims": [[1] [2]]', {"dims": [[1], [2]]}, {"missing_comma": 1}),
         (b'"a": "x", b": 2, c: 3', {"a": "x", "b": 2, "c": 3}, {"unquoted_key": 2}),
         (b'"stack": "f("a", "b");g", "n": 1', {"stack": 'f("a", "b");g', "n": 1}, QUOTE),
         (b'"l": ["say "hi" twice", "ok"]', {"l": ['say "hi" twice', "ok"]}, QUOTE),
@@ -156,6 +158,20 @@ def test_damage_between_records_loses_none_of_them(text, found, ingest):
     run = ingest(text)
     assert names(run) == ["first", "last"]
     assert set(findings(run)) == found
+
+
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_lost_begin_or_end_spares_the_spans_around_it(lost, ingest):
+    calls = [event(ph, "f", 10 * n + 5 * (ph == "E")) for n in range(1, 6) for ph in "BE"]
+    records = [json.dumps(e) for e in (event("B", "main", 0), *calls, event("E", "main", 1000))]
+    records[lost] = records[lost][:20]
+    run = ingest(f"[{', '.join(records)}]".encode())
+    query = "SELECT name, sum(dur_ns) // 1000 FROM events GROUP BY 1 ORDER BY 1"
+    assert rows(run, query) == [("f", 20), ("main", 1000)]
+
+
+def test_a_beginning_overwritten_with_zeros(ingest):
+    assert names(ingest(bytes(60) + around(record())[60:])) == ["middle", "last"]
 
 
 def test_the_ending_is_still_read_after_a_broken_last_record(ingest):

@@ -113,6 +113,11 @@ def test_counters_have_a_row_for_each_series(ingest):
     assert findings(run) == {"unusable_counter": 1}
 
 
+def test_a_series_may_have_the_name_of_a_lifted_id(ingest):
+    run = ingest([event("C", "fit", 0, args={"correlation": 1, "Bytes": 2})])
+    assert rows(run, "SELECT series, value FROM counters") == [("correlation", 1), ("Bytes", 2)]
+
+
 ARROWS = """SELECT tail.name, head.name FROM flows
     JOIN events tail ON tail.id = from_id JOIN events head ON head.id = to_id ORDER BY ALL"""
 

@@ -125,3 +125,15 @@ def test_horovod_phases_are_collective_ops_scoped_by_tensor(ingest):
         ("instant", None, None, 0),
     ]
     assert column(run, "SELECT origin_epoch_ns FROM runs") == [1592860687560113000]
+
+
+def test_other_producers_keep_plain_spans_whatever_words_they_share(ingest):
+    worker = process(1, "/job:w/device:GPU:0 trainer")
+    run = ingest([worker, span("main", 0, 9, "app"), span("read", 1, 2, "kernel")])
+    assert column(run, "SELECT kind FROM events") == ["span", "span"]
+
+
+def test_clangs_sums_are_spans_but_no_further_time(ingest):
+    run = ingest([span("ExecuteCompiler", 0, 9), span("Total ExecuteCompiler", 0, 9, tid=2)])
+    assert column(run, "SELECT kind FROM events") == ["span", "span"]
+    assert list(op_rows(run)) == ["ExecuteCompiler"]

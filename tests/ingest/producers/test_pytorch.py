@@ -113,7 +113,7 @@ def test_memory_records_belong_to_the_op_that_was_running(ingest):
         [
             op("outer", 0, 10),
             op("inner", 2, 4),
-            memory(1, 8, 0),
+            memory(1, 8.0, 0),
             memory(3, 512, 1, **{"Addr": 99, "Total Allocated": 512, "Total Reserved": 2048}),
             memory(4, 16, 0, tid=2),
             memory(20, -512, 1),

@@ -1,5 +1,16 @@
 import pytest
-from support import FIXTURES, TIMELINE, column, corpus, op_rows, process, read_json, rows, span
+from support import (
+    FIXTURES,
+    TIMELINE,
+    column,
+    corpus,
+    findings,
+    op_rows,
+    process,
+    read_json,
+    rows,
+    span,
+)
 
 CONVNET = FIXTURES / "tensorflow/convnet.timeline_memory.json.gz"
 
@@ -88,3 +99,8 @@ def test_a_real_gpu_timeline(trace, store):
         "SELECT count(*), sum(dur_ns)::BIGINT, count(launcher_id) FROM events WHERE kind = 'kernel'"
     )
     assert rows(store.ingest(trace), query) == [(38, 698_000, 38)]
+
+
+def test_a_timeline_that_lost_its_device_names_says_so_and_counts_nothing_twice(ingest):
+    run = ingest([node("dense/MatMul", "MatMul", 5, 20, pid) for pid in (1, 2)])
+    assert (op_rows(run)["MatMul"]["calls"], findings(run)) == (1, {"unknown_devices": 1})

@@ -1,0 +1,79 @@
+"""NVIDIA's profilers: Nsight Systems and nvprof, in every form that they export or print."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from tracekit.diagnostics import Findings
+from tracekit.inputs.streams import as_utf8, open_bytes
+from tracekit.readers import Reader, Unreadable, deferred
+
+from . import printed_headers
+
+_HEAD_BYTES = 1 << 20
+
+
+def _head(path: Path, size: int) -> bytes:
+    with open_bytes(path, Findings()) as stream:
+        return stream.read(size)
+
+
+def _is_database(path: Path) -> bool:
+    if _head(path, 16) != b"SQLite format 3\0":
+        return False
+    from .sqlite import open_database, profiler_of
+
+    if not re.search(rb"CREATE TABLE (StringIds|StringTable) ?\(", _head(path, _HEAD_BYTES)):
+        with open_database(path, Findings()) as database:
+            profiler_of(database)
+    return True
+
+
+def find_nsys(report: Path) -> str:
+    wanted = os.environ.get("TRACEKIT_NSYS") or "nsys"
+    if program := shutil.which(wanted):
+        return program
+    export = report.with_suffix(".sqlite")
+    command = shlex.join(
+        ["nsys", "export", "--type", "sqlite", "--output", str(export), str(report)]
+    )
+    raise Unreadable(
+        f"it is a closed Nsight Systems report, and {wanted} was not found to open it. "
+        f"Set TRACEKIT_NSYS to that program, or ingest the result of: {command}"
+    )
+
+
+def _is_closed_report(path: Path) -> bool:
+    return _head(path, 64).startswith(b"NVIDIA Tegra Profiler Report") and bool(find_nsys(path))
+
+
+def _is_json_lines(path: Path) -> bool:
+    """The first line is the table of strings, which always begins with the same one."""
+    with open_bytes(path, Findings()) as stream:
+        return bool(re.match(rb'\s*\{\s*"data":\s*\[\s*"\[Unknown\]"', as_utf8(stream).read(256)))
+
+
+DATABASE = Reader(
+    "nvidia-sqlite",
+    "Nsight Systems exports (SQLite, Parquet, JSON lines) and nvprof databases",
+    _is_database,
+    deferred(".databases", __name__),
+)
+CLOSED_REPORT = Reader("nsys-rep", "", _is_closed_report, deferred(".nsys_report", __name__))
+JSON_LINES = Reader("nsys-json", "", _is_json_lines, deferred(".nsys_json", __name__))
+PARQUET_FOLDER = Reader(
+    "nsys-parquet",
+    "",
+    lambda folder: (folder / "StringIds.parquet").is_file(),
+    deferred(".nsys_parquet", __name__),
+    takes_folders=True,
+)
+PRINTED = Reader(
+    "nvidia-text",
+    "the reports that nsys stats and nvprof print, as text or CSV",
+    lambda path: bool(printed_headers.reports_in(path)),
+    deferred(".printed", __name__),
+    group=printed_headers.group_by_capture,
+)

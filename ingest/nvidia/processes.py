@@ -1,0 +1,57 @@
+"""Parts a capture of several processes into ranks."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from tracekit.arrays import MISSING, select
+from tracekit.diagnostics import Findings
+from tracekit.recording import Recording
+from tracekit.schema import DEVICE_WORK, Kind
+
+from ..producers.rules import tracks_with
+
+
+def _mpi_rank(recording: Recording, tracks: list[int]) -> int | None:
+    names = (re.fullmatch(r"MPI Rank ([0-9]{1,6})", recording.tracks[t].name or "") for t in tracks)
+    return next((int(found[1]) for found in names if found), None)
+
+
+def split_by_process(recording: Recording, process_of_track: list[int]) -> dict[int, Recording]:
+    """A process with device work is a rank. Launchers and loader workers go with the first.
+
+    Ranks come in order of their device, then of their pid, which is how launchers start them.
+    """
+    device_of: dict[int, tuple[int, str]] = {}
+    for track in tracks_with(recording, *DEVICE_WORK) or tracks_with(recording, Kind.API):
+        device = recording.tracks[track].device or ""
+        process, order = process_of_track[track], (len(device), device)
+        device_of[process] = min(device_of.get(process, order), order)
+    ranks = sorted(device_of, key=lambda process: (device_of[process], process)) or [0]
+    owners = [process if process in device_of else ranks[0] for process in process_of_track]
+
+    parts = {}
+    for process in ranks:
+        tracks = [track for track, owner in enumerate(owners) if owner == process]
+        findings = recording.findings if process == ranks[0] else Findings()
+        part = parts[process] = replace(
+            recording, findings=findings, rank=_mpi_rank(recording, tracks)
+        )
+        part.totals = recording.totals if process == ranks[0] else []
+        if len(ranks) > 1:
+            renumbered = np.full(len(owners), -1, np.int32)
+            renumbered[tracks] = np.arange(len(tracks))
+            part.tracks = [recording.tracks[track] for track in tracks]
+            part.events, part.memory = (
+                select(
+                    table | {"track": renumbered[table["track"]]}, renumbered[table["track"]] >= 0
+                )
+                for table in (recording.events, recording.memory)
+            )
+            part.flow_ends, part.counters = dict(recording.flow_ends), dict(recording.counters)
+        # Correlations count per process, and these processes launched nothing.
+        if "correlation" in part.events and (strangers := set(process_of_track) - set(ranks)):
+            foreign = np.array([process_of_track[track] in strangers for track in tracks], bool)
+            part.events["correlation"][foreign[part.events["track"]]] = MISSING
+    return parts
