@@ -1,8 +1,9 @@
-"""Times tracekit beside its peers on a 514 MB PyTorch trace, and prints one table."""
+"""Times tracekit beside its peers on large traces, and prints a table for each format."""
 
 import argparse
 import compileall
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from measure import Case, describe_machine, markdown_table, run_rounds
 HERE = Path(__file__).parent
 TRACEKIT = Path(sys.executable).with_name("tracekit")
 SMALL_TRACE = HERE.parent / "tests/fixtures/pytorch/cnn.pt.trace.json.gz"
+HEADER = ["Work", "Seconds", "Peak GB", "Time ratio", "Target"]
 PEERS = {  # module: its distribution, and its work
     "duckdb": ("duckdb", "DuckDB: `read_json`, unnest, Parquet, totals by name"),
     "orjson": ("orjson", "`orjson.loads`, parse only"),
@@ -22,23 +24,61 @@ PEERS = {  # module: its distribution, and its work
 }
 
 
-def main_job(label: str, trace: Path, store: Path, cold: bool = False) -> Case:
+def main_job(label: str, trace: Path, store: Path, cold: bool = False, views=("op",)) -> Case:
     def prepare() -> dict[str, str]:
         shutil.rmtree(store, ignore_errors=True)
         cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=store.parent)} if cold else {}
         return {"TRACEKIT_STORE": str(store), **cache}
 
-    commands = [[TRACEKIT, "ingest", trace], [TRACEKIT, "report", "--view", "op"]]
+    commands = [[TRACEKIT, "ingest", trace], *([TRACEKIT, "report", "--view", v] for v in views)]
     return Case(label, commands, prepare, once=cold)
 
 
-def benchmark(folder: Path, rounds: int) -> str:
+def row(case: Case, against: Case | None = None, target: str = "") -> list[str]:
+    ratio = f"{case.seconds / against.seconds:.2f}" if against else ""
+    return [case.label, f"{case.seconds:.2f}", f"{case.peak_bytes / 1e9:.2f}", ratio, target]
+
+
+def warm_up(folder: Path) -> None:
+    """Compile the bytecode and the kernels, and leave a small run in `folder / "small"`."""
     for package in ("tracekit", "tracekit.ingest"):
         for location in importlib.util.find_spec(package).submodule_search_locations:
             compileall.compile_dir(location, quiet=2)
-    small = ["--store", folder / "small"]
-    subprocess.run([TRACEKIT, "ingest", SMALL_TRACE, *small], check=True, capture_output=True)
+    command = [TRACEKIT, "ingest", SMALL_TRACE, "--store", folder / "small"]
+    subprocess.run(command, check=True, capture_output=True)
 
+
+def nsight(shared: Path, folder: Path, rounds: int) -> str:
+    export = folder / "export.sqlite"
+    source = shared / "corpus/public/nsys-sqlite/torch_emit_nvtx_baseline.sqlite.gz"
+    subprocess.run(
+        [sys.executable, shared / "tools/tile_nsys.py", source, export, "180"], check=True
+    )
+    label = "**tracekit: ingest, op and kernel reports**"
+    ours = main_job(label, export, folder / "store", views=("op", "kernel"))
+    cases, peer = [ours], "nsys is not installed."
+    if nsys := shutil.which(os.environ.get("TRACEKIT_NSYS") or "nsys"):
+        copy = shutil.copy(export, folder / "copy.sqlite")  # it may write indexes into the file
+        reports = ("cuda_gpu_kern_sum", "nvtx_kern_sum")
+        commands = [[nsys, "stats", "--report", report, copy] for report in reports]
+        cases.append(
+            Case("`nsys stats`: `cuda_gpu_kern_sum` and `nvtx_kern_sum`", commands, once=True)
+        )
+        peer = subprocess.run([nsys, "--version"], capture_output=True, text=True).stdout.strip()
+    run_rounds(cases, rounds)
+    table = [
+        HEADER,
+        row(ours, ours, "1.5 GB at most"),
+        *(row(c, ours, "8 or more") for c in cases[1:]),
+    ]
+    machine = describe_machine(["tracekit", "adbc-driver-sqlite"])
+    return f"{markdown_table(table)}\n\nMedians of {rounds} rounds on {machine}\n{peer}"
+
+
+def chrome(shared: Path, folder: Path, rounds: int) -> str:
+    # In a process of its own, because a child's peak memory starts from its parent's.
+    subprocess.run([sys.executable, HERE / "inputs.py", shared, folder], check=True)
+    small = ["--store", folder / "small"]
     trace, store = folder / "plain.json", folder / "store"
     plain = main_job("**tracekit: ingest and op report**", trace, folder / "plain")
     minified = main_job("tracekit, minified", folder / "minified.json", store)
@@ -58,13 +98,9 @@ def benchmark(folder: Path, rounds: int) -> str:
     run_rounds([plain, minified, gzipped, damaged, frames, *peers.values(), cold], rounds)
     run_rounds([report, floor], 5 * rounds)
 
-    def row(case: Case, against: Case | None = None, target: str = "") -> list[str]:
-        ratio = f"{case.seconds / against.seconds:.2f}" if against else ""
-        return [case.label, f"{case.seconds:.2f}", f"{case.peak_bytes / 1e9:.2f}", ratio, target]
-
     targets = {"duckdb": "7 or more", "orjson": "above 1"}
     table = [
-        ["Work", "Seconds", "Peak GB", "Time ratio", "Target"],
+        HEADER,
         row(plain, plain, "1 GB at most"),
         *(row(case, plain, targets.get(name, "")) for name, case in peers.items()),
         row(minified, plain, "1.5 at most"),
@@ -92,16 +128,18 @@ def main() -> None:
         "--shared",
         type=Path,
         default=HERE.parent.parent / "shared",
-        help="the folder that holds corpus/public/ and tools/tile_trace.py",
+        help="the folder that holds corpus/public/ and tools/",
     )
+    suites = {suite.__name__: suite for suite in (chrome, nsight)}
+    parser.add_argument("--only", choices=suites)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if not (arguments.shared / "corpus/public").is_dir():
         parser.error(f"{arguments.shared} holds no corpus/public")
-    with tempfile.TemporaryDirectory(prefix="tracekit-benchmark-") as folder:
-        # In a process of its own, because a child's peak memory starts from its parent's.
-        subprocess.run([sys.executable, HERE / "inputs.py", arguments.shared, folder], check=True)
-        print(benchmark(Path(folder), arguments.rounds))
+    for name in [arguments.only] if arguments.only else suites:
+        with tempfile.TemporaryDirectory(prefix="tracekit-benchmark-") as folder:
+            warm_up(Path(folder))
+            print(suites[name](arguments.shared, Path(folder), arguments.rounds), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -61,6 +61,7 @@ SELECT
     sum(total_ns) FILTER (role = 'device') AS device_ns,
     device_ns - coalesce(sum(total_ns) FILTER (role = 'device' AND label IS NOT NULL), 0)
         AS device_without_op_ns,
+    count(self_ns) FILTER (role = 'device') > 0 AS has_device_events,
     -- A trace with no ops, such as a compiler's, is summed by the names of its spans.
     count(label) FILTER (role IN ('op', 'device')) = 0 AS spans_are_ops
 FROM by_name;
@@ -82,8 +83,9 @@ SELECT
     label AS name,
     coalesce(op.calls, work.calls) AS calls,
     op.* EXCLUDE (label, calls, total_device_ns),
-    CASE WHEN totals.device_ns IS NOT NULL THEN coalesce(work.total_ns, 0) END AS device_ns,
-    coalesce(work.total_ns, 0) / nullif(totals.device_ns, 0) AS device_share,
+    coalesce(work.total_ns, CASE WHEN totals.has_device_events THEN 0 END) AS own_device_ns,
+    own_device_ns AS device_ns,
+    own_device_ns / nullif(totals.device_ns, 0) AS device_share,
     greatest(op.total_device_ns, work.total_ns) AS total_device_ns
 FROM (FROM host WHERE is_op) AS op
 FULL JOIN (FROM by_name WHERE role = 'device' AND label IS NOT NULL) AS work USING (label)

@@ -193,6 +193,7 @@ def summarise(rows: Iterable[Diagnostic]) -> list[tuple[Severity, str]]:
             if len(names) > _MOST_NAMES:
                 line += f"; the diagnostics table lists all {len(names):,}"
         elif rest:
-            line += f"; likewise {len(rest):,} more file{'s' * (len(rest) > 1)}"
+            other = "rank" if all(row.source == first.source for row in rest) else "file"
+            line += f"; likewise {len(rest):,} more {other}{'s' * (len(rest) > 1)}"
         lines.append((first.severity, line))
     return sorted(lines, key=lambda line: SEVERITIES.index(line[0]))

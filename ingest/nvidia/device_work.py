@@ -14,7 +14,10 @@ from tracekit.joins import group_rows, latest_match
 from .capture import Capture
 from .tables import Batch
 
-GEOMETRY = "gridX gridY gridZ blockX blockY blockZ registersPerThread staticSharedMemory dynamicSharedMemory"
+GEOMETRY = (
+    "gridX gridY gridZ blockX blockY blockZ "
+    "registersPerThread staticSharedMemory dynamicSharedMemory"
+)
 COPY_KINDS = dict(
     enumerate(["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP"], 1)
 )

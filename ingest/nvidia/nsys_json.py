@@ -106,8 +106,8 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
         try:
             with connect() as connection:
                 connection.execute(
-                    """CREATE TABLE lines AS FROM read_ndjson(
-                        $path, columns = $columns, ignore_errors = true, maximum_object_size = $most)""",
+                    """CREATE TABLE lines AS FROM read_ndjson($path, columns = $columns,
+                        ignore_errors = true, maximum_object_size = $most)""",
                     {
                         "path": str(text),
                         "columns": _LINE,

@@ -37,7 +37,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
         if done.returncode or not export.exists():
             said = (done.stderr.strip() or done.stdout.strip()).decode(errors="replace")
             raise Unreadable(
-                f"nsys could not export it, and said: {' '.join(said.split())[-300:] or 'nothing'}. "
+                f"nsys could not export it: {' '.join(said.split())[-300:] or 'no reason given'}. "
                 "A report needs an nsys at least as new as the one that recorded it."
             )
         recordings = databases.read([export], replace(options, on_progress=lambda count: None))

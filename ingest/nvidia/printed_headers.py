@@ -35,8 +35,8 @@ _SYNONYMS = {
     **{f"block{axis}": (f"blk{axis}",) for axis in "xyz"},
 }
 _MEANING = {word: key for key, words in _SYNONYMS.items() for word in words}
-_REPORT_SUFFIX = re.compile(
-    r"(?i)[-_.]?(cuda|gpu|api|nvtx|osrt)[a-z_]*(trace|sum|summary)\b.*|\.\w+$"
+_CAPTURE_AND_REPORT = re.compile(
+    r"(?i)(.*?)[-_. ]*(?<![a-z])(cuda|gpu|api|nvtx|osrt|kern|summary)[-a-z_]*(\.[a-z]+)*$"
 )
 
 
@@ -85,7 +85,7 @@ def text_blocks(path: Path, findings: Findings) -> Iterator[str]:
 
 
 def reports_in(path: Path) -> set[tuple[str, ...]]:
-    """The headers in the first stretch of the file that has any. The program's output may precede."""
+    """The headers in the first block that has any. The program's own output may come first."""
     rest, has_metrics = "", False
     for number, block in enumerate(text_blocks(path, Findings())):
         if "\0" in block[:4096] or number > _MOST_BLOCKS_BEFORE:
@@ -104,21 +104,14 @@ def reports_in(path: Path) -> set[tuple[str, ...]]:
 
 
 def group_by_capture(paths: list[Path]) -> list[list[Path]]:
-    """Different reports in one folder are of one capture. If one comes twice, the names decide."""
-
-    def differ(group: list[Path]) -> bool:
-        reports = [report for path in group for report in reports_in(path)]
-        return len(set(reports)) == len(reports)
-
-    def parted(group: list[Path], by_name: bool) -> list[list[Path]]:
-        parts = defaultdict(list)
-        for path in group:
-            name = _REPORT_SUFFIX.sub("", path.name)
-            parts[name if by_name else path.parent].append(path)
-        return list(parts.values())
-
+    """Different reports in one folder are of one capture, unless their names say otherwise."""
+    groups = defaultdict(list)
+    for path in paths:
+        # nsys names its files `<capture>_<report>.csv`.
+        named = _CAPTURE_AND_REPORT.match(path.name)
+        groups[path.parent, named[1] if named else ""].append(path)
     captures = []
-    for folder in parted(paths, by_name=False):
-        for group in [folder] if differ(folder) else parted(folder, by_name=True):
-            captures += [group] if differ(group) else [[path] for path in group]
+    for group in groups.values():
+        reports = [report for path in group for report in reports_in(path)]
+        captures += [group] if len(set(reports)) == len(reports) else [[path] for path in group]
     return captures

@@ -91,11 +91,9 @@ def ingest(
     made = _ingest(_store(context, store), paths, run=run, replace=replace, **reading)._manifest
     ranks = f" on {len(made.ranks):,} ranks" if len(made.ranks) > 1 else ""
     events = f"{made.event_count:,} event{'s' * (made.event_count != 1)}"
+    length = f" over {duration(made.dur_ns)}" if made.dur_ns else ""
     with standard_output():
-        print(
-            f"{harmless(made.name)}: {events}{ranks} over {duration(made.dur_ns)}, "
-            f"stored in {size(made.size_bytes)}"
-        )
+        print(f"{harmless(made.name)}: {events}{ranks}{length}, stored in {size(made.size_bytes)}")
 
 
 @app.command()

@@ -61,6 +61,16 @@ def _start_range(recording: Recording) -> Extent | None:
     return None if last == MISSING else Extent(first, last)
 
 
+def _may_have_gap(recording: Recording, starts: Extent) -> bool:
+    """A cheap test that spares most recordings a sort: has every few minutes an event?"""
+    width, start = _FAR // 2, recording.events["start"]
+    if not _FAR < starts.end - starts.start < _DAY:
+        return starts.end - starts.start > _FAR
+    sample = start[:: 1 + len(start) // 100_000]
+    slots = (sample[sample != MISSING] - starts.start) // width
+    return len(np.unique(slots)) <= (starts.end - starts.start) // width
+
+
 def _clear_strays(recording: Recording) -> None:
     starts = np.concatenate([table["start"] for table in recording.timed_tables])
     ends = starts.copy()
@@ -79,7 +89,7 @@ def settle_extent(recording: Recording) -> Extent | None:
     for table in recording.timed_tables:
         recording.note("missing_time", table, table["start"] == MISSING)
     starts = _start_range(recording)
-    if starts and starts.end - starts.start > _FAR:
+    if starts and _may_have_gap(recording, starts):
         _clear_strays(recording)
         starts = _start_range(recording)
     if not starts:

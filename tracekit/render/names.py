@@ -9,9 +9,10 @@ _LONGEST_STUDIED = 4000
 # Each step removes something, the least telling first. The marks stand in for collapsed brackets.
 _ANGLES, _PARENTHESES = "\0", "\1"
 _STEPS = [
-    (re.compile(r"^void |\(anonymous namespace\)::| at 0x[0-9a-f]+"), ""),
+    (re.compile(r"^void |\(anonymous namespace\)::|<unnamed>::| at 0x[0-9a-f]+"), ""),
     (re.compile(r"(?<=[\w>\x00])\([^()]*[,*&:\x00][^()]*\)(?=$|[,>)])"), _PARENTHESES),
-    (re.compile(r"(?<=\w)<[^<>]+>"), _ANGLES),
+    # CUTLASS calls every kernel `Kernel`, and says which it is in the brackets.
+    (re.compile(r"(?<=\w)(?<!::Kernel)(?<!::Kernel2)<[^<>]+>"), _ANGLES),
     (re.compile(r"^(…/)?/?[^/ ]+/(?=[^ ]+\(\d+\))"), "…/"),
     (re.compile(r"^…?(::)?(?!aten::)\w+::(?=\w)"), "…"),
     (re.compile(r"^…\w+: "), "…"),

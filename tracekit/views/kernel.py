@@ -8,7 +8,7 @@ from tracekit.views.view import Selection, View, fetch, order_clause, run_querie
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-_OP = Field("op", "Op", "name", 1)
+_OP = Field("op", "Op", "name")
 _TIMES = (
     Field("calls", "Calls", "count"),
     Field("total_ns", "Total", "ns"),

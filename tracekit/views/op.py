@@ -56,7 +56,8 @@ def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultT
     totals = fetch(connection, "totals", _TOTALS, is_record=True)
 
     notes = []
-    query = "SELECT spans_are_ops, device_without_op_ns / nullif(device_ns, 0) FROM view_totals"
+    query = """SELECT spans_are_ops, if(has_device_events, device_without_op_ns / device_ns, NULL)
+        FROM view_totals"""
     ((spans_are_ops, without_op),) = connection.execute(query).fetchall()
     if not ops.rows:
         notes.append(

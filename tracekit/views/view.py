@@ -30,7 +30,7 @@ class View:
 
 
 def run_queries(connection: "Connection", name: str, selection: Selection) -> None:
-    """Run `queries/<name>.sql`, which leaves its results in temporary views named `view_<table>`."""
+    """Run `queries/<name>.sql`, which leaves each of its results as `view_<table>`."""
     script = files("tracekit.queries").joinpath(f"{name}.sql").read_text("utf-8")
     # Literal integers, unlike parameters, let DuckDB skip row groups and be used in views.
     chosen = {"rank": selection.rank, "step": selection.step}

@@ -74,10 +74,10 @@ def test_text_around_a_trace_is_skipped_and_reported(before, after, trace, store
     ],
 )
 def test_times_are_parsed_to_exact_nanoseconds(text, nanoseconds, ingest):
-    events = [f'{{"ph":"X","name":"a","ts":{n},"dur":{text}}}' for n in range(9)]
-    assert set(column(ingest(f"[{','.join(events)}]".encode()), "SELECT dur_ns FROM events")) == {
-        nanoseconds
-    }
+    origin = nanoseconds // 10**9 * 10**6
+    events = (f'{{"ph":"X","name":"a","ts":{time},"dur":1}}' for time in (origin, text))
+    run = ingest(f"[{','.join(events)}]".encode())
+    assert column(run, "SELECT max(start_ns) FROM events") == [nanoseconds % 10**9]
 
 
 @pytest.mark.parametrize(
