@@ -11,6 +11,9 @@ SHARED = corpus(
     "recorded/pytorch/*.trace.json*",
     "recorded/jax/*.json.gz",
     "recorded/tf1/*timeline*",
+    "public/*-sqlite/*",
+    "public/nsys-csv/*trace*",
+    "public/nvprof-text/*trace*",
 )
 WORK = "('kernel', 'memcpy', 'memset', 'graph')"
 VIOLATIONS = {
