@@ -205,7 +205,7 @@ class Pipeline:
             findings.add("rank_from_name", source.rank_in_name is not None, detail=f"rank {rank}")
         work = _work_of(recording) if len(self._sources) > 1 else None
         name, rank = printable(source.path.name), UNNUMBERED if rank is None else rank
-        window = Window(name, rank, extent, recording.epoch_ns, work, rows, findings)
+        window = Window(name, rank, extent, recording.epoch_ns, work, rows, findings, source.path)
         kinds = {kind.name.lower() for kind in Kind if recording.of_kind(kind).any()}
         return _Read(sources, share, window, recording.world_size, kinds, recording)
 

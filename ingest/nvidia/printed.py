@@ -64,6 +64,14 @@ def _add_calls(table: PrintedTable, capture: Capture, rows: pl.Series) -> Batch:
     calls, names = _on_threads(table, capture), table.texts("name")
     is_marker, is_runtime = names.str.contains(_NVPROF_MARKER), names.str.starts_with("cuda")
     capture.findings.add("unread_section", bool(is_marker.any()), detail="NVTX markers")
+    # nsys prints a call that has a backtrace twice, the true one second.
+    keys = pl.DataFrame({"name": names, "process": calls["process"], "id": calls["correlationId"]})
+    repeated = (
+        rows & (keys["id"] > 0) & ~keys.select(pl.struct(pl.all()).is_last_distinct()).to_series()
+    )
+    repeated &= (pl.Series(calls["end"]) > pl.Series(calls["start"]).shift(-1)).fill_null(False)
+    capture.findings.add("duplicate_rows", repeated.sum())
+    rows = rows & ~repeated
     for category, picked in (
         ("cuda_runtime", is_runtime),
         ("cuda_driver", ~is_runtime & ~is_marker),

@@ -11,9 +11,8 @@ from tracekit.diagnostics import Findings
 from tracekit.inputs.streams import as_utf8, open_bytes
 from tracekit.readers import Unreadable
 
-MAY_BE_HEADER = (
-    r'(?i)^[\s"|]*(Start|Time|Type|Total|Name|Duration|Range)\b.*(Name|Range|Operation|Duration)'
-)
+# A line of words alone, one of which is about time.
+MAY_BE_HEADER = r"(?i)^[^0-9=]*\b(Start|Time|Duration|Min)\b[^0-9=]*$"
 _MOST_BLOCKS_BEFORE = 64
 _METRICS = re.compile(r"(Metric|Event) result:|Metric Name")
 _SYNONYMS = {

@@ -13,8 +13,8 @@ _AGAIN = "Print the report again with a plain locale, or ingest the capture's da
 
 
 def size_units(kilo: int) -> dict[str, int]:
-    units = {f"{prefix}B": kilo**power for power, prefix in enumerate(("", "K", "M", "G"))}
-    return units | {f"{prefix}iB": 1024**power for power, prefix in enumerate("KMG", 1)} | {"": 1}
+    units = {f"{prefix}b": kilo**power for power, prefix in enumerate(("", "k", "m", "g"))}
+    return units | {f"{prefix}ib": 1024**power for power, prefix in enumerate("kmg", 1)} | {"": 1}
 
 
 def _digits(cells: pl.Series) -> pl.DataFrame:
@@ -53,7 +53,7 @@ def read_numbers(cells: pl.Series, mark: str, unit: str, units: dict[str, int]) 
             f"a spreadsheet has rounded {cells.name} to {rounded[0]}, and the lost digits matter. "
             "Ingest the file as the profiler wrote it."
         )
-    named = parts["unit"].replace("", unit)
+    named = parts["unit"].replace("", unit).str.to_lowercase()
     if unknown := set(named.drop_nulls().unique()) - set(units):
         raise Unreadable(f"the unit {min(unknown)!r} of the column {cells.name} is unknown")
     scale = named.replace_strict(units, return_dtype=pl.Int64)

@@ -21,6 +21,7 @@ _ENDS_A_TABLE = (
 )
 _MEASURED = ("start", "end", "duration", "total", "min", "max", "bytes", "static", "dynamic")
 _ONLY_EVIDENCE = ("share", "avg", "med", "stddev", "throughput")
+_CUT_NUMBER = r"^[0-9][0-9.,]*…$"
 _TYPE = r"(?:(?P<c0>[A-Za-z][A-Za-z ]*):)?"
 
 
@@ -45,7 +46,9 @@ class PrintedTable:
     @cached_property
     def _mark(self) -> str:
         present = [name for name in (*_MEASURED, *_ONLY_EVIDENCE, "calls") if name in self.cells]
-        in_ns = [n for n in present if n in _MEASURED and self.units.get(n) in ("ns", "nsec")]
+        in_ns = [
+            n for n in present if n in _MEASURED and self.units.get(n, "").lower() in ("ns", "nsec")
+        ]
         whole = [self.cells[name] for name in present if name == "calls" or name in in_ns]
         return decimal_mark([self.cells[name] for name in present], whole, self.header.separator)
 
@@ -134,7 +137,9 @@ def _rows(
     )
     units = {column: header.units[index] for column, index in named.items()}
     key = "total" if header.report == "summary" else "start"
-    if len(cells) and cells[key][0] in set(TIME_UNITS) - {""}:  # nvprof's second header line
+    if len(cells) and cells[key][0].lower() in set(TIME_UNITS) - {
+        ""
+    }:  # nvprof's second header line
         units = cells.row(0, named=True)
 
     number = r"^-?[0-9][0-9.,\s']*([eE][-+]?[0-9]+)?\pL{0,4}$"
@@ -148,12 +153,16 @@ def _rows(
     starts_so = lines.str.contains(
         rf'^[\s|]*("?[A-Za-z ]+"?[:{gap}]\s*)?("?-?[0-9][0-9.]*[a-z%]*"?\s*{gap}\s*){{2}}'
     )
-    findings.add("broken_record", (starts_so & ~is_row).sum())
+    # nsys sizes its columns by their first rows, and cuts a longer number short.
+    is_cut = cells[key].str.contains(_CUT_NUMBER) | cells[second].str.contains(_CUT_NUMBER)
+    findings.add("broken_record", is_cut.sum(), detail="numbers are cut short; use --format csv")
+    findings.add("broken_record", (starts_so & ~is_row & ~is_cut).sum())
     return cells.filter(is_row), units
 
 
 def printed_tables(path: Path, findings: Findings) -> Iterator[PrintedTable]:
-    lines = pl.Series("".join(text_blocks(path, findings)).splitlines(), dtype=pl.String)
+    text = "".join(text_blocks(path, findings)).replace("\xa0", " ")
+    lines = pl.Series(text.splitlines(), dtype=pl.String)
     landmarks = (
         lines.str.contains(f"{MAY_BE_HEADER}|{_BANNER}|{_ENDS_A_TABLE}").arg_true().to_list()
     )

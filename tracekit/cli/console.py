@@ -48,15 +48,15 @@ def emit(document: Document, format: str, output: Path | None = None) -> None:
         except OSError as error:
             raise TracekitError(f"cannot write {output}: {error.strerror}") from error
         return
-    with standard_output():
+    with standard_output(None if format == "table" else "utf-8"):
         write(document, format, sys.stdout)
 
 
 @contextmanager
-def standard_output() -> Iterator[None]:
+def standard_output(encoding: str | None = None) -> Iterator[None]:
     """Ends quietly if the reader, such as `head`, has had enough."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        sys.stdout.reconfigure(encoding=encoding, errors="replace")
     try:
         yield
         sys.stdout.flush()

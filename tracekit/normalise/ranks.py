@@ -23,6 +23,7 @@ class Window:
     work: Hashable  # equal for two recordings of the same work
     rows: int
     findings: Findings
+    capture: Hashable  # the ranks of one capture share a clock
     clock_offset_ns: int = 0
     shift_ns: int = 0  # from the file's clock to the run's
     lane: int = 0  # a rank's files that overlap in time share no tracks
@@ -56,15 +57,21 @@ def _mark_duplicates(windows: list[Window]) -> None:
 
 def _guess_places(relative: list[Window], origin: int | None) -> None:
     """Files on clocks of their own: ranks start together, and a rank's files take turns."""
-    free_from: dict[int, int] = {}
+    by_capture = defaultdict(list)
     for window in relative:
-        start, end = window.place()
-        earliest = free_from.get(window.rank, origin)
-        if earliest is not None and start < earliest:
-            window.clock_offset_ns = earliest - start
-        free_from[window.rank] = end + window.clock_offset_ns
-        if window.clock_offset_ns or len(free_from) > 1:
-            window.findings.add("unaligned_clock")
+        by_capture[window.capture].append(window)
+    free_from: dict[int, int] = {}
+    for together in by_capture.values():
+        is_another_rank = bool(free_from) and together[0].rank not in free_from
+        earliest = [free_from.get(window.rank, origin) for window in together]
+        late_by = (
+            e - w.place().start for e, w in zip(earliest, together, strict=True) if e is not None
+        )
+        offset = max([0, *late_by])
+        for window in together:
+            window.clock_offset_ns = offset
+            free_from[window.rank] = window.place().end
+            window.findings.add("unaligned_clock", offset > 0 or is_another_rank)
 
 
 def _assign_lanes(windows: list[Window]) -> None:

@@ -77,7 +77,8 @@ def test_what_a_label_means(label, name, kind, op_type, store):
 
 
 def test_pyprof_labels_give_shapes(store):
-    label = "{'mod': 'Tensor', 'op': 'add', 'args': [{'shape': (2, 3), 'dtype': 'float32'}, {'type': 'int'}]}"
+    label = "{'mod': 'Tensor', 'op': 'add', 'args': ["
+    label += "{'shape': (2, 3), 'dtype': 'float32'}, {'type': 'int'}]}"
     (args,) = column(store.ingest(Export().nvtx(label, 0, 9).save()), "SELECT args FROM events")
     assert json.loads(args) == {"Input Dims": [[2, 3], []], "Input type": ["float32", "int"]}
 
@@ -138,6 +139,7 @@ def test_each_process_is_a_rank_and_joins_its_own_correlations(store):
     query = "SELECT rank, name, op_type FROM events WHERE kind = 'kernel' ORDER BY 1"
     assert rows(run, query) == [(0, "b", "on gpu 0"), (1, "a", "on gpu 1")]
     assert column(run, "SELECT count(*) FROM events WHERE kind = 'api'") == [3]
+    assert findings(run) == {"rank_from_process": 1}
 
 
 def test_ranks_count_on_over_hosts_but_not_over_copies(store):

@@ -84,6 +84,8 @@ FORMS = {
     "padded by a spreadsheet": lambda text: (
         "My run,,,\n,,,\n" + text.replace("\n", ",,\n")
     ).encode(),
+    "upper-case header": lambda text: text.replace("Start (ns)", "START (NS)").encode(),
+    "pasted from a page": lambda text: text.replace("CUDA memcpy ", "CUDA\xa0memcpy\xa0").encode(),
     "microseconds": lambda text: in_microseconds(text).encode(),
     "decimal commas": lambda text: resaved(
         in_microseconds(text), lambda c: c.replace(".", ",")
@@ -116,6 +118,18 @@ def test_a_gpu_trace_in_any_form(form, ingest):
 def test_what_is_ambiguous_is_named(text, cause, ingest):
     with pytest.raises(tracekit.InputError, match=cause):
         ingest(text.encode())
+
+
+def test_numbers_that_nsys_cut_to_fit_a_column_are_reported(ingest):
+    run = ingest(aligned(GPU_TRACE).replace("1,250,500", "1,250,50…").encode())
+    assert rows(run, WORK) == WANTED[:1]
+    assert "use --format csv" in column(run, "SELECT message FROM diagnostics")[0]
+
+
+def test_a_call_printed_again_for_its_backtrace_counts_once(ingest):
+    run = ingest((API_TRACE + "1240100,800,cudaLaunchKernel,0,2,44,45,0,main\n").encode())
+    assert column(run, "SELECT dur_ns FROM events") == [1000, 800]
+    assert findings(run)["duplicate_rows"] == 1
 
 
 def test_a_row_cut_short_is_counted(ingest):
@@ -199,12 +213,13 @@ def test_nvprofs_summary_amid_the_programs_output(ingest):
 
 def test_nvprofs_traces_as_text_and_csv_are_joined_by_correlation(store, save):
     gpu = """======== Profiling result:
-   Start  Duration   Grid Size  Block Size  Regs*  SSMem*  DSMem*  Size  Device  Context  Stream  Name
-     0ns  3.5070us    (48 1 1)  (1024 1 1)     31  1.0000KB     0B     -  GeForce GTX 950   1   13  scale(float*) [7]
+  Start  Duration  Grid Size  Block Size  SSMem*  DSMem*  Size  Device  Context  Stream  Name
+  0ns  3.5070us  (48 1 1)  (1024 1 1)  1.0000KB  0B  -  GeForce GTX 950  1  13  scale(float*) [7]
 
 Regs: Number of registers used per CUDA thread.
 """
-    api = '"Start","Duration","Name","Correlation_ID"\ns,us,,\n0.5,2.0,"cudaLaunch (scale(float*) [7])",7\n'
+    api = '"Start","Duration","Name","Correlation_ID"\ns,us,,\n'
+    api += '0.5,2.0,"cudaLaunch (scale(float*) [7])",7\n'
     run = store.ingest(save(gpu.encode(), "gpu.txt"), save(api.encode(), "api.csv"))
     assert rows(
         run, "SELECT name, start_ns, dur_ns, launcher_id, args ->> 'shared memory' FROM events"

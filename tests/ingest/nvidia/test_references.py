@@ -66,7 +66,8 @@ def test_kernel_and_api_totals_equal_nvprofs(path, store):
 def test_a_printed_report_holds_what_its_capture_did(path, store):
     reference, run = reference_for(path), store.ingest(path, strict=True)
     query = """SELECT kind, sum(calls)::BIGINT FROM (
-        SELECT kind, 1 AS calls FROM events UNION ALL SELECT kind, calls FROM totals) GROUP BY kind"""
+        SELECT kind, 1 AS calls FROM events
+        UNION ALL SELECT kind, calls FROM totals) GROUP BY kind"""
     counts = dict(rows(run, query))
     counts["nvtx"] = counts.get("annotation", 0) + counts.get("op", 0)
     wanted = {
