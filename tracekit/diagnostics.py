@@ -93,6 +93,7 @@ CODES = {
     "skipped_file": _remark("skipped, as it is not a trace that tracekit reads"),
     "duplicate_recording": _remark("skipped, as another file records the same work"),
     "duplicate_totals": _remark("left out {n} summary line{s} whose events are in the timeline"),
+    "duplicate_device_work": _remark("stored {n} device event{s} that another file has as meta"),
     "duplicate_rows": _remark("left out {n} row{s} that the export repeats"),
     "unread_section": _remark("left out {n} table{s} of a kind that tracekit does not read"),
     "rank_from_process": _remark("numbered its processes as ranks, by device and then by pid"),

@@ -4,25 +4,22 @@ import json
 import pickle
 import re
 import threading
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
-from tracekit.arrays import MISSING, row_count
+from tracekit.arrays import row_count
 from tracekit.diagnostics import Diagnostic, Findings, refuse_damage
 from tracekit.errors import InputError
 from tracekit.inputs.files import Source, printable
+from tracekit.normalise.duplicates import Contents, Overlaps, contents_of, fingerprint
 from tracekit.normalise.extent import settle_extent
 from tracekit.normalise.ranks import UNNUMBERED, Window, align, number_processes
 from tracekit.readers import ReadOptions, Unreadable
 from tracekit.recording import Recording
-from tracekit.schema import Kind
 from tracekit.store.parquet import RunFiles
 from tracekit.store.ranks import RankWriter
 from tracekit.version import VERSION
@@ -59,12 +56,17 @@ class _Read:
     share: float  # of those files, which may hold several ranks
     window: Window
     world_size: int | None
-    timeline_kinds: set[str]
+    contents: Contents
     recording: Recording | Path | None  # in memory, set aside on disk, or taken
 
     @property
     def label(self) -> str:
         return printable(self.sources[0].path)
+
+    def set_aside(self, path: Path) -> None:
+        with path.open("wb") as file:
+            pickle.dump(self.recording, file, pickle.HIGHEST_PROTOCOL)
+        self.recording = path
 
     def take(self) -> Recording:
         held, self.recording = self.recording, None
@@ -76,25 +78,6 @@ class _Read:
             return recording
         assert held
         return held
-
-
-def _work_of(recording: Recording) -> Hashable:
-    """Equal for two files of the same work, whatever else either of them holds."""
-    events = recording.events
-    # Every export of a capture has its kernels, but not the same names, threads or epoch.
-    if not (work := recording.of_kind(Kind.KERNEL) & (events["start"] != MISSING)).any():
-        work = ~recording.of_kind(Kind.META, Kind.ASYNC, Kind.INSTANT) & (
-            events["start"] != MISSING
-        )
-    if not work.any():
-        return repr(recording.totals) if recording.totals else uuid.uuid4()
-    sums = [int(events[name].sum(where=work)) for name in ("start", "dur")]
-    if recording.of_kind(Kind.KERNEL).any():
-        return int(work.sum()), *sums
-    names = frozenset(recording.strings.distinct(events["name"][work])[0])
-    tracks = [recording.tracks[index] for index in np.unique(events["track"][work])]
-    threads = frozenset((track.pid, track.tid) for track in tracks)
-    return int(work.sum()), *sums, recording.epoch_ns, hash((names, threads))
 
 
 def _captures(sources: Sequence[Source]) -> list[list[Source]]:
@@ -116,15 +99,13 @@ class Pipeline:
 
     def read(self, scratch: Path | None) -> None:
         """Read every file. With a scratch folder, each waits there instead of in memory."""
-
         captures = _captures(self._sources)
 
         def read_one(index: int, jobs: int) -> list[_Read]:
             reads = self._read(captures[index], jobs)
-            for number, read in enumerate(reads if scratch else ()):
-                with (kept := Path(scratch or "", f"{index}-{number}")).open("wb") as file:
-                    pickle.dump(read.recording, file, pickle.HIGHEST_PROTOCOL)
-                read.recording = kept
+            if scratch:
+                for number, read in enumerate(reads):
+                    read.set_aside(scratch / f"{index}-{number}")
             return reads
 
         by_capture = self._map(read_one, range(len(captures)))
@@ -140,8 +121,8 @@ class Pipeline:
 
         def write_rank(rank: int, jobs: int) -> list[dict[str, Any]]:
             writer = RankWriter(files, rank, self._options.step_marker, jobs)
-            timed = {kind for read in by_rank[rank] for kind in read.timeline_kinds}
-            rows = [row for read in by_rank[rank] for row in self._write(writer, read, timed)]
+            overlaps = Overlaps([(read.window, read.contents) for read in by_rank[rank]])
+            rows = [row for read in by_rank[rank] for row in self._write(writer, read, overlaps)]
             writer.finish()
             return rows
 
@@ -203,18 +184,27 @@ class Pipeline:
         if rank is None and share == 1:
             rank = source.rank_in_name or 0
             findings.add("rank_from_name", source.rank_in_name is not None, detail=f"rank {rank}")
-        work = _work_of(recording) if len(self._sources) > 1 else None
+        work = fingerprint(recording) if len(self._sources) > 1 else None
         name, rank = printable(source.path.name), UNNUMBERED if rank is None else rank
-        window = Window(name, rank, extent, recording.epoch_ns, work, rows, findings, source.path)
-        kinds = {kind.name.lower() for kind in Kind if recording.of_kind(kind).any()}
-        return _Read(sources, share, window, recording.world_size, kinds, recording)
+        window = Window(
+            name,
+            rank,
+            extent,
+            recording.epoch_ns,
+            work,
+            rows,
+            findings,
+            source.path,
+            recording.producer,
+        )
+        return _Read(
+            sources, share, window, recording.world_size, contents_of(recording), recording
+        )
 
-    def _write(self, writer: RankWriter, read: _Read, timed: set[str]) -> list[dict[str, Any]]:
+    def _write(self, writer: RankWriter, read: _Read, overlaps: Overlaps) -> list[dict[str, Any]]:
         """Store a recording, and return its rows of `sources`."""
         recording, window, first_id = read.take(), read.window, writer.event_count
-        totals = [row for row in recording.totals if row["kind"] not in timed]
-        window.findings.add("duplicate_totals", len(recording.totals) - len(totals))
-        recording.totals = totals
+        overlaps.remove_from(recording, window)
         writer.add(recording, window)
         size_bytes = sum(source.size_bytes for source in read.sources)
         self._advance(size_bytes, read.share * (1 - _READING_SHARE))

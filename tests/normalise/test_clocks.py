@@ -1,6 +1,7 @@
 """Stray times, ranks, and several files of one rank."""
 
 import pytest
+from databases import Export
 from support import (
     FIXTURES,
     annotation,
@@ -163,3 +164,16 @@ def test_two_recordings_of_the_same_work_count_once_and_the_fuller_is_used(store
     assert column(run, "SELECT source FROM sources") == [str(fuller)]
     assert op_rows(run)["a"]["calls"] == 1
     assert findings(run) == {"duplicate_recording": 2}
+
+
+def test_two_profilers_at_once_count_the_device_work_once(store, save):
+    export = Export().launch("gemm", 1000, 1).launch("relu", 3000, 2)
+    export.add("TARGET_INFO_SESSION_START_TIME", utcEpochNs=EPOCH_US * 1000)
+    framework = save([op("aten::mm", EPOCH_US, 2), kernel("gemm", EPOCH_US + 1, 0.1, 1)])
+    run = store.ingest(framework, export.save())
+    assert column(run, "SELECT name FROM events WHERE kind IN ('op', 'kernel') ORDER BY 1") == [
+        "aten::mm",
+        "gemm",
+        "relu",
+    ]
+    assert findings(run) == {"duplicate_device_work": 1}

@@ -24,6 +24,7 @@ class Window:
     rows: int
     findings: Findings
     capture: Hashable  # the ranks of one capture share a clock
+    producer: str | None
     clock_offset_ns: int = 0
     shift_ns: int = 0  # from the file's clock to the run's
     lane: int = 0  # a rank's files that overlap in time share no tracks
@@ -75,9 +76,9 @@ def _guess_places(relative: list[Window], origin: int | None) -> None:
 
 
 def _assign_lanes(windows: list[Window]) -> None:
-    lane_ends: dict[int, list[int]] = defaultdict(list)
+    lane_ends: dict[tuple[int, str | None], list[int]] = defaultdict(list)
     for window in windows:
-        ends, (start, end) = lane_ends[window.rank], window.place()
+        ends, (start, end) = lane_ends[window.rank, window.producer], window.place()
         window.lane = next((lane for lane, last in enumerate(ends) if last <= start), len(ends))
         ends[window.lane : window.lane + 1] = [end]
         window.findings.add("concurrent_files", window.lane > 0)
