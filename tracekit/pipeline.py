@@ -15,7 +15,13 @@ from tracekit.arrays import row_count
 from tracekit.diagnostics import Diagnostic, Findings, refuse_damage
 from tracekit.errors import InputError
 from tracekit.inputs.files import Source, printable
-from tracekit.normalise.duplicates import Contents, Overlaps, contents_of, fingerprint
+from tracekit.normalise.duplicates import (
+    Contents,
+    Overlaps,
+    contents_of,
+    fingerprint,
+    mark_excerpts,
+)
 from tracekit.normalise.extent import settle_extent
 from tracekit.normalise.ranks import UNNUMBERED, Window, align, number_processes
 from tracekit.readers import ReadOptions, Unreadable
@@ -109,6 +115,7 @@ class Pipeline:
             return reads
 
         by_capture = self._map(read_one, range(len(captures)))
+        mark_excerpts([[(read.window, read.contents) for read in reads] for reads in by_capture])
         number_processes([[read.window for read in reads] for reads in by_capture])
         self._reads = [read for reads in by_capture for read in reads]
 

@@ -71,6 +71,8 @@ class Recording:
     strings: Strings = field(default_factory=Strings)
     format: str | None = None
     """Where one reader reads several."""
+    is_excerpt: bool = False
+    """It was printed from a capture, and gives way to that capture."""
     producer: str | None = None
     rank: int | None = None
     world_size: int | None = None

@@ -78,7 +78,8 @@ class Workspace(NamedTuple):
 
 @inline
 def _field_of(data: Bytes, start: int, stop: int) -> int:
-    key = short_word(data, start, stop - start) if stop - start < 8 else 0
+    is_short = 0 < stop - start < 8 and byte_at(data, stop - 1) != 0  # a word hides trailing NULs
+    key = short_word(data, start, stop - start) if is_short else 0
     if key == _PH:
         return PHASE
     if key == _NAME:

@@ -64,7 +64,12 @@ class Capture:
 
     def name_process(self, process: int, command: str) -> None:
         """Only the program's name is kept: its folder and its arguments may hold secrets."""
-        self._process_names[process] = PureWindowsPath(command.partition(" ")[0]).name
+        first, _, rest = command.partition(" ")
+        if windows := re.match(r"(?i)[a-z]:.*?\.exe\b", command):
+            first = windows[0]
+        elif re.search(r"[/\\]", first) and re.match(r"[^-./\\]\S*[/\\]", rest):
+            return  # a folder's name may have a blank in it
+        self._process_names[process] = PureWindowsPath(first).name
 
     def add_device(
         self,
@@ -167,10 +172,11 @@ class Capture:
 
     def recordings(self, producer: str, format: str, whole_capture: bool = True) -> list[Recording]:
         """One for each process that used CUDA. A printed report is no `whole_capture`."""
-        recording = Recording(self.findings, self.strings, format, producer, epoch_ns=self.epoch_ns)
+        recording = Recording(self.findings, self.strings, format, epoch_ns=self.epoch_ns)
+        recording.producer = producer
         recording.tracks = [self._track(place) for place in self._places]
         recording.memory = self._memory.finish() or recording.memory
-        recording.totals = self.totals
+        recording.totals, recording.is_excerpt = self.totals, not whole_capture
         if events := self._events.finish():
             recording.events = events
             domains = {

@@ -99,13 +99,19 @@ def _add_ranges(table: PrintedTable, capture: Capture) -> None:
 
 
 def _device_columns(table: PrintedTable, capture: Capture) -> Batch:
+    # nvprof's text cuts the number off a device's name, and then its context must tell them apart.
     devices = table.texts("device")
-    ordinals = {}
-    for position, printed in enumerate(devices.unique(maintain_order=True).to_list()):
-        found = re.fullmatch(r"(.*) \(([0-9]{1,6})\)", printed)  # text tables cut the number off
-        ordinals[printed] = int(found[2]) if found else position
+    cut = ~devices.str.ends_with(")") & devices.str.contains("[^-]")
+    devices = (devices + " #" + table.texts("context")).zip_with(cut, devices)
+    ordinals, count = {}, 0
+    for printed in devices.unique(maintain_order=True).to_list():
+        found = re.fullmatch(r"(.*) \(([0-9]{1,6})\)", printed)
+        ordinals[printed] = int(found[2]) if found else count
         if printed.strip("-"):
-            capture.add_device(None, ordinals[printed], found[1] if found else printed)
+            capture.add_device(
+                None, ordinals[printed], found[1] if found else printed.partition(" #")[0]
+            )
+            count += 1
     columns = {
         "deviceId": devices.replace_strict(ordinals, return_dtype=pl.Int64).to_numpy(),
         "streamId": table.counts("stream"),
@@ -173,14 +179,34 @@ def _one_process_for_all(tables: list[PrintedTable], capture: Capture) -> int | 
     if len(pids) > 1:
         capture.findings.add("merged_processes")
         for table in (table for table in tables if "pid" in table.cells):
+            if "correlation" in table.cells:  # an id that two processes use joins nothing
+                own = pl.col("pid").n_unique().over("correlation") == 1
+                table.cells = table.cells.with_columns(
+                    correlation=pl.when(own).then("correlation").otherwise(pl.lit(""))
+                )
             table.cells = table.cells.with_columns(pid=pl.lit(str(pids[0])))
     return pids[0] if pids else 0
+
+
+def _each_trace_once(tables: list[PrintedTable], capture: Capture) -> list[PrintedTable]:
+    """One report may have been saved in two formats. The longer is used."""
+    file_of: dict[tuple[str, int], Path] = {}
+    for table in sorted(tables, key=lambda table: -len(table.cells)):
+        file_of.setdefault((table.header.report, table.pid), table.path)
+    kept = [
+        t
+        for t in tables
+        if t.header.report == "summary" or file_of[t.header.report, t.pid] == t.path
+    ]
+    rows = sum(len(table.cells) for table in tables) - sum(len(table.cells) for table in kept)
+    capture.findings.add("duplicate_rows", rows)
+    return kept
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
     capture = Capture()
     found = [table for path in paths for table in printed_tables(path, capture.findings)]
-    tables = [table for table in found if len(table.cells)]
+    tables = _each_trace_once([table for table in found if len(table.cells)], capture)
     process, calls = _one_process_for_all(tables, capture), []
     for table in sorted(tables, key=lambda table: table.header.report == "gpu"):
         names = table.texts("name")

@@ -112,5 +112,8 @@ def group_by_capture(paths: list[Path]) -> list[list[Path]]:
     captures = []
     for group in groups.values():
         reports = [report for path in group for report in reports_in(path)]
-        captures += [group] if len(set(reports)) == len(reports) else [[path] for path in group]
+        together = len(set(reports)) == len(reports) or all(
+            _CAPTURE_AND_REPORT.match(path.name) for path in group
+        )
+        captures += [group] if together else [[path] for path in group]
     return captures

@@ -54,9 +54,10 @@ def summary_rows(tables: list[PrintedTable]) -> list[dict[str, Any]]:
         "CUD": "kernel",
         "MEM": "kernel",
     }
-    listed_in: dict[tuple[int, str], PrintedTable] = {}
+    listed_in: dict[tuple[int, str], object] = {}
     for table in tables:
         lane = _table_lane(table)
+        origin = table.path if table.is_nvprofs else id(table)  # nvprof may print a table per GPU
         sections = table.texts("type" if "type" in table.cells else "category")
         numbers = [table.counts("calls"), *map(table.times, ("total", "min", "max"))]
         for section, printed, *values in zip(sections, table.texts("name"), *numbers, strict=True):
@@ -70,7 +71,7 @@ def summary_rows(tables: list[PrintedTable]) -> list[dict[str, Any]]:
             if table.repeats_per_range:
                 if group != "nvtx":
                     continue
-            elif listed_in.setdefault((table.pid, group), table) is not table:
+            elif listed_in.setdefault((table.pid, group), origin) != origin:
                 continue  # another summary of the same events
             meaning = classify(name, "", group)
             figures = [None if value == MISSING else int(value) for value in values]

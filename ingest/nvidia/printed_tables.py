@@ -27,6 +27,7 @@ _TYPE = r"(?:(?P<c0>[A-Za-z][A-Za-z ]*):)?"
 
 @dataclass
 class PrintedTable:
+    path: Path
     header: Header
     cells: pl.DataFrame  # by the columns' common names
     units: dict[str, str]
@@ -148,6 +149,9 @@ def _rows(
     )
     is_row = cells[key].str.contains(number) & cells[second].str.contains(rf"{number}|^-?$")
     is_row &= cells["name"] != ""
+    if not header.separator and not units[key] and "totaltime" not in header.printed:
+        # nvprof's text gives each time its unit, which tells a row from the program's own numbers.
+        is_row &= cells[key].str.ends_with("s")
     # A line that starts as a row does, but is none, was cut or had other output written into it.
     gap = re.escape(header.separator) or r"\s"
     starts_so = lines.str.contains(
@@ -179,4 +183,4 @@ def printed_tables(path: Path, findings: Findings) -> Iterator[PrintedTable]:
         else:
             end = next((later for later in ends if later > row), len(lines))
             cells, units = _rows(lines[row + 1 : end], headers[row], findings)
-            yield PrintedTable(headers[row], cells, units, pid, title, per_range)
+            yield PrintedTable(path, headers[row], cells, units, pid, title, per_range)

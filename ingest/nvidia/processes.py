@@ -23,6 +23,9 @@ def split_by_process(recording: Recording, process_of_track: list[int]) -> dict[
 
     Ranks come in order of their device, then of their pid, which is how launchers start them.
     """
+    callers = {process_of_track[track] for track in tracks_with(recording, Kind.API)}
+    if len(callers) == 1:  # records that name no process can only be that one's
+        process_of_track = [process or min(callers) for process in process_of_track]
     device_of: dict[int, tuple[int, str]] = {}
     for track in tracks_with(recording, *DEVICE_WORK) or tracks_with(recording, Kind.API):
         device = recording.tracks[track].device or ""

@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,20 +11,53 @@ import numpy as np
 from tracekit.arrays import MISSING, Mask
 from tracekit.normalise.ranks import Window
 from tracekit.recording import Recording
-from tracekit.schema import DEVICE_WORK, Activity, Kind
+from tracekit.schema import DEVICE_WORK, OP_KINDS, Activity, Kind
 
 
 class Contents(NamedTuple):
     """What must be remembered of a recording while it waits on disk."""
 
     producer: str | None
+    is_excerpt: bool
     kinds: set[str]
     device_events: int
+    calls: Counter[str]  # by kind, in its events or its totals
 
 
 def contents_of(recording: Recording) -> Contents:
-    kinds = {kind.name.lower() for kind in Kind if recording.of_kind(kind).any()}
-    return Contents(recording.producer, kinds, int(recording.of_kind(*DEVICE_WORK).sum()))
+    counts = np.bincount(recording.events["kind"], minlength=len(Kind)).tolist()
+    calls = Counter({kind.name.lower(): counts[kind] for kind in Kind if counts[kind]})
+    kinds = set(calls)
+    for row in recording.totals:
+        calls[row["kind"]] += 0 if row["kind"] in kinds else row["calls"] or 0
+    calls["range"] = sum(calls[kind.name.lower()] for kind in OP_KINDS)
+    device_events = sum(counts[kind] for kind in DEVICE_WORK)
+    return Contents(recording.producer, recording.is_excerpt, kinds, device_events, calls)
+
+
+def mark_excerpts(captures: list[list[tuple[Window, Contents]]]) -> None:
+    """A printed report with just as many kernels, calls or ranges as a capture came from it."""
+
+    def count(capture: list[tuple[Window, Contents]], kind: str) -> int:
+        return sum(contents.calls[kind] for _, contents in capture)
+
+    wholes = [capture for capture in captures if not capture[0][1].is_excerpt]
+    for excerpt in (capture for capture in captures if capture[0][1].is_excerpt):
+        kind = next((kind for kind in ("kernel", "api", "range") if count(excerpt, kind)), "")
+        (window, contents), *_ = excerpt
+        for whole in wholes if kind else ():
+            # A report prints no rank, so only one in its file's name can rule a capture out.
+            may_match = window.rank <= 0 or window.rank == whole[0][0].rank
+            same = whole[0][1].producer == contents.producer and count(whole, kind) == count(
+                excerpt, kind
+            )
+            if may_match and same:
+                window.findings.add(
+                    "duplicate_recording", detail=f"{whole[0][0].file_name} is used"
+                )
+                for part, _ in excerpt:
+                    part.is_duplicate, part.rank = True, max(part.rank, 0)
+                break
 
 
 def fingerprint(recording: Recording) -> Hashable:

@@ -49,7 +49,8 @@ def number_processes(captures: list[list[Window]]) -> None:
 
 def _mark_duplicates(windows: list[Window]) -> None:
     fullest: dict[Hashable, Window] = {}
-    for window in sorted(windows, key=lambda window: (-window.rows, window.epoch_ns == 0)):
+    candidates = (window for window in windows if not window.is_duplicate)
+    for window in sorted(candidates, key=lambda window: (-window.rows, window.epoch_ns == 0)):
         used = fullest.setdefault((window.rank, window.work), window)
         if used is not window:
             window.is_duplicate = True

@@ -100,6 +100,11 @@ def test_damaged_args_become_valid_json(args, meant, found, ingest):
     assert findings(run) == found
 
 
+def test_a_key_with_a_nul_in_it_is_another_key(ingest):
+    run = ingest(around(record().replace(b'"name"', b'"name\0"')))
+    assert (names(run)[1], findings(run)) == ("", {"control_character": 1})
+
+
 def test_a_lost_opening_quote_keeps_the_field(ingest):
     run = ingest(around(record().replace(b'"tid": 1', b'tid": 2')))
     assert column(run, "SELECT tid FROM tracks") == ["1", "2"]

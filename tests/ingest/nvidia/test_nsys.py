@@ -51,6 +51,7 @@ def test_kernels_ops_and_copies_look_as_they_do_from_pytorch(store):
     assert found["MmBackward0"]["forward_id"] == found["aten::mm"]["id"]
     copy = found["Memcpy HtoD (Pageable -> Device)"]
     assert (copy["activity"], copy["args"]) == ("input", '{"bytes":4096}')
+    assert rows(run, "SELECT format, producer FROM sources") == [("nsys-sqlite", "nsys")]
     assert copy["launcher_id"] == found["cudaMemcpyAsync"]["id"]
     assert findings(run) == {}
 
@@ -351,3 +352,18 @@ def test_a_closed_report_needs_nsys(store, save, monkeypatch, tmp_path):
     monkeypatch.setenv("TRACEKIT_NSYS", str(stand_in))
     with pytest.raises(tracekit.InputError, match="could not export it: report is too new"):
         store.ingest(report)
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [(r"C:\Users\Jane Doe\python.exe -m x", "python.exe"), ("/home/Jane Doe/bin/python", None)],
+)
+def test_no_part_of_a_folder_is_taken_for_the_programs_name(command, name, store):
+    run = store.ingest(training().add("PROCESSES", globalPid=global_id(10), name=command).save())
+    assert set(column(run, "SELECT process FROM tracks")) == {name}
+
+
+def test_kernels_without_a_pid_belong_to_the_only_process(store):
+    export = Export().nvtx("aten::mm", 0, 9).launch("gemm", 1, 1, globalPid=None)
+    run = store.ingest(export.save())
+    assert (run.ranks, op_rows(run)["aten::mm"]["device_ns"]) == ([0], 100)

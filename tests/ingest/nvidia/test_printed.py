@@ -4,6 +4,7 @@ import csv
 import io
 
 import pytest
+from databases import Export
 from support import column, findings, op_rows, rows
 
 import tracekit
@@ -228,3 +229,45 @@ Regs: Number of registers used per CUDA thread.
         ("scale(float*)", 0, 3507, 0, "1024"),
     ]
     assert findings(run) == {"unaligned_clock": 1}
+
+
+def test_reports_that_overlap_count_each_kernel_once(store, save):
+    with_category = SUMMARY.replace(",Name", ",Category,Operation").replace(
+        ',"gemm', ',CUDA_KERNEL,"gemm'
+    )
+    for name, text in [
+        ("cuda_gpu_kern_sum", SUMMARY),
+        ("cuda_gpu_sum", with_category),
+        ("cuda_api_gpu_sum", with_category),
+    ]:
+        save(text.encode(), f"sums/w_{name}.csv")
+    assert column(store.ingest("sums"), "SELECT calls FROM totals") == [3]
+    save(GPU_TRACE.encode(), "traces/w_cuda_gpu_trace.csv")
+    save(aligned(GPU_TRACE).encode(), "traces/w_cuda_gpu_trace.txt")
+    assert rows(store.ingest("traces"), WORK) == WANTED
+
+
+def test_reports_give_way_to_the_database_that_they_came_from(store, save):
+    export = Export().call("cudaMemcpyAsync", 0, 1, 1).launch("gemm", 5, 2).save()
+    run = store.ingest(save(API_TRACE.encode()), export)
+    assert column(run, "SELECT count(*) FROM events WHERE kind = 'api'") == [2]
+    assert findings(run) == {"duplicate_recording": 1}
+
+
+def test_processes_in_lockstep_lose_no_call_and_get_no_false_link(store, save):
+    twin = "1239990,900,cudaLaunchKernel,0,2,55,56,0,main\n"
+    run = store.ingest(save((API_TRACE + twin).encode()), save(GPU_TRACE.encode()))
+    query = "SELECT kind, count(*), count(launcher_id) FROM events GROUP BY 1 ORDER BY 1"
+    assert rows(run, query) == [("api", 3, 0), ("kernel", 1, 0), ("memcpy", 1, 1)]
+    assert "merged_processes" in findings(run)
+
+
+def test_nvprofs_text_with_two_gpus_and_a_log_line_after_it(ingest):
+    row = "  1ms  2us  GeForce GTX TIT  {}  13  scale(float*)\n"
+    header = "  Start  Duration  Device  Context  Stream  Name\n"
+    log = "200 1532 GET  1  2  /upload?token=hunter2\n"
+    run = ingest((header + row.format(1) + row.format(2) + log).encode())
+    query = "SELECT device, events.name FROM events JOIN tracks USING (track_id)"
+    assert rows(run, query) == [("gpu:0", "scale(float*)"), ("gpu:1", "scale(float*)")]
+    per_gpu = "\n".join(NVPROF_SUMMARY.splitlines()[3:5]) + "\n"
+    assert column(ingest((per_gpu * 2).encode()), "SELECT sum(calls) FROM totals") == [4]
