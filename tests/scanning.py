@@ -81,18 +81,26 @@ def reject(word):
     raise ValueError(word)
 
 
+def check(text, chunk_bytes, jobs):
+    records, findings = whole = scan(text)
+    for record in (record for part in records.values() for record in part):
+        json.loads(record.get("args") or "0", parse_constant=reject)
+    assert scan(text, chunk_bytes, jobs) == whole
+    if not findings:  # then it is valid JSON
+        decoder, rest = json.JSONDecoder(parse_constant=reject), text.decode().strip()
+        while rest:
+            rest = rest[decoder.raw_decode(rest)[1] :].strip()
+
+
 def fuzz(rounds, seed):
     chance = random.Random(seed)
     for _ in range(rounds):
-        text = mutant(chance)
-        records, findings = whole = scan(text)
-        for record in (record for part in records.values() for record in part):
-            json.loads(record.get("args") or "0", parse_constant=reject)
-        assert scan(text, chance.randrange(8, 400), chance.choice([1, 2])) == whole, text
-        if not findings:
-            decoder, rest = json.JSONDecoder(parse_constant=reject), text.decode().strip()
-            while rest:  # text that gets no finding is valid JSON
-                rest = rest[decoder.raw_decode(rest)[1] :].strip()
+        case = mutant(chance), chance.randrange(8, 400), chance.choice([1, 2])
+        try:
+            check(*case)
+        except Exception as error:
+            error.add_note(f"check{case!r}")
+            raise
 
 
 if __name__ == "__main__":

@@ -47,8 +47,13 @@ def collect(scans: Iterable[Scan], strings: Strings, findings: Findings) -> dict
         open_documents += scan.open_documents
 
     end = scan.offset + scan.consumed
-    if scan.state.place != scanner.OUTSIDE and open_documents > 0:
+    if open_documents < 0 and "missing_beginning" not in findings:
+        findings.add("missing_beginning", offset=0)
+    ends_open = scan.state.place != scanner.OUTSIDE
+    if open_documents > 0 and (ends_open or "missing_ending" not in findings):
         findings.add("missing_ending", offset=end)
     elif scan.state.place == scanner.IN_EVENTS:
         findings.add("open_list", offset=end)  # the format allows it
+    elif scan.state == (scanner.IN_MEMBERS, scanner.AFTER_COMMA):
+        findings.add("stray_comma", offset=end)
     return {part: growing.finish() for part, growing in parts.items()}

@@ -233,7 +233,7 @@ def scan_chunk(
         if not is_member and _opens_document(data, at, after, place, last, row):
             if _in_list(place):
                 faults.note(log, faults.MISSING_ENDING, at)
-            progress[OPEN_DOCUMENTS] += 1
+            progress[OPEN_DOCUMENTS] += place != IN_MEMBERS or last != LOST  # else still in one
             at, place, last = at + 1, IN_MEMBERS, AFTER_OPENING
             continue
         if place == IN_SAMPLES and row[PHASE] == NO_PHASE and row[START] != MISSING:

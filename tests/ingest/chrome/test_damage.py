@@ -101,8 +101,8 @@ def test_damaged_args_become_valid_json(args, meant, found, ingest):
 
 
 def test_a_key_with_a_nul_in_it_is_another_key(ingest):
-    run = ingest(around(record().replace(b'"name"', b'"name\0"')))
-    assert (names(run)[1], findings(run)) == ("", {"control_character": 1})
+    run = ingest(around(record().replace(b'"dur"', b'"dur\0"')))
+    assert findings(run) == {"control_character": 1, "missing_duration": 1}
 
 
 def test_a_lost_opening_quote_keeps_the_field(ingest):
@@ -147,6 +147,9 @@ def test_a_file_cut_at_any_byte_keeps_its_whole_records(store, save):
             {"missing_beginning", "skipped_text"},
         ),
         (HEAD + FIRST + b",\n" + LAST + b"\n]", {"missing_ending"}),
+        (b'{"version": 1, ' + HEAD + FIRST + b"," + LAST + TAIL, {"missing_ending"}),
+        (b"[" + FIRST + b"," + LAST + b"],", {"stray_comma"}),
+        (b"[" + FIRST + b"," + LAST + TAIL, {"missing_beginning"}),
         (HEAD + FIRST + b"\n" + HEAD + LAST + TAIL, {"missing_ending"}),
         (HEAD + FIRST + TAIL + b"\n" + HEAD + LAST + TAIL, set()),
         (HEAD + FIRST + b",\n" + LAST + b",\n" + record()[:50] + b"\n]}", {"broken_record"}),
