@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import MISSING, Array, Columns, GrowingColumns, Mask
+from tracekit.arrays import MISSING, Array, Columns, GrowingColumns, Mask, select
 from tracekit.diagnostics import Findings
 from tracekit.joins import group_rows
 from tracekit.recording import Recording, Track
@@ -24,10 +24,7 @@ _PID_MASK = 0xFFFFFF
 
 
 def keep(batch: Batch, rows: Mask) -> Batch:
-    if rows.all():
-        return batch
-    picked = np.flatnonzero(rows)
-    return {name: column.take(picked) for name, column in batch.items()}
+    return batch if rows.all() else select(batch, rows)
 
 
 def call_name(name: str) -> str:
@@ -145,9 +142,10 @@ class Capture:
         unclosed = columns.get("unclosed", np.zeros(count, bool))
         usable = (end >= start) & (start != MISSING)
         self.findings.add("missing_duration", np.count_nonzero(~usable & ~unclosed))
+        groups = np.full(count, self.strings.add(group), np.int32)
         defaults: Columns = {
-            "category": np.full(count, self.strings.add(group), np.int32),
-            "lane": np.full(count, self.strings.add(group), np.int32),
+            "category": groups,
+            "lane": groups,
             "args": np.zeros(count, np.int32),
             "scope": np.zeros(count, np.int32),
             "kind": np.full(count, Kind.SPAN, np.uint8),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pycxxfilt
 
-from tracekit.arrays import MISSING, Array, follow
+from tracekit.arrays import MISSING, NO_ROW, Array, follow
 from tracekit.joins import group_rows, latest_match
 
 from .capture import Capture
@@ -111,7 +111,7 @@ def add_syncs(capture: Capture, syncs: Batch, recorded: Batch) -> None:
     record = latest_match(
         rows, event_key(recorded), order, event_key(syncs), syncs["correlationId"]
     )
-    record[follow(record, order) > syncs["correlationId"]] = -1
+    record[follow(record, order) > syncs["correlationId"]] = NO_ROW
     waits = {
         "wait_on_cuda_event_id": syncs["eventId"],
         "wait_on_stream": follow(record, recorded["streamId"], MISSING),

@@ -8,9 +8,8 @@ from tracekit.arrays import MISSING, Array
 
 from . import device_work
 from .capture import Capture, keep
-from .tables import Batch, StringTable, Tables
+from .tables import CUPTI, Batch, StringTable, Tables
 
-_CUPTI = "CUPTI_ACTIVITY_KIND_"
 _ON_DEVICE = "start end deviceId streamId correlationId globalPid"
 _ID_BITS = 24
 _ID_MASK = (1 << _ID_BITS) - 1
@@ -20,7 +19,7 @@ _HOST_SPANS = {
     "CUBLAS_EVENTS": "cublas",
     "CUDNN_EVENTS": "cudnn",
     "PROFILER_OVERHEAD": "overhead",
-    f"{_CUPTI}OVERHEAD": "overhead",
+    f"{CUPTI}OVERHEAD": "overhead",
     **{f"MPI_{kind}_EVENTS": "mpi" for kind in ("P2P", "COLLECTIVES", "START_WAIT", "OTHER")},
 }
 _MARK, _THREAD_NAME, _DOMAIN = 34, 39, 75
@@ -43,7 +42,7 @@ def _on_device(batch: Batch) -> Batch:
 
 def _read_calls(tables: Tables, names: StringTable, capture: Capture) -> None:
     wanted = "start end eventClass globalTid correlationId nameId"
-    for batch in tables.scan(f"{_CUPTI}RUNTIME", wanted):
+    for batch in tables.scan(f"{CUPTI}RUNTIME", wanted):
         repeated = batch["eventClass"] == _BACKTRACE_CLASS
         capture.findings.add("duplicate_rows", np.count_nonzero(repeated))
         for category, is_driver in (("cuda_runtime", False), ("cuda_driver", True)):
@@ -78,9 +77,9 @@ def _read_nvtx(tables: Tables, names: StringTable, capture: Capture) -> None:
 
 def _read_device_work(tables: Tables, names: StringTable, capture: Capture) -> None:
     def scan(table: str, more: str) -> "map[Batch]":
-        return map(_on_device, tables.scan(_CUPTI + table, f"{_ON_DEVICE} {more}"))
+        return map(_on_device, tables.scan(CUPTI + table, f"{_ON_DEVICE} {more}"))
 
-    name = "demangledName" if "demangledName" in tables.columns(f"{_CUPTI}KERNEL") else "shortName"
+    name = "demangledName" if "demangledName" in tables.columns(f"{CUPTI}KERNEL") else "shortName"
     for batch in scan("KERNEL", f"{name} {device_work.GEOMETRY}"):
         device_work.add_kernels(capture, batch, names.texts(batch[name]))
     for batch in scan("MEMCPY", "bytes copyKind srcKind dstKind"):
@@ -89,8 +88,8 @@ def _read_device_work(tables: Tables, names: StringTable, capture: Capture) -> N
         device_work.add_memsets(capture, batch)
     for batch in scan("GRAPH_TRACE", "graphId"):
         device_work.add_graphs(capture, batch)
-    recorded = tables.whole(f"{_CUPTI}CUDA_EVENT", "globalPid streamId correlationId eventId")
-    syncs = tables.whole(f"{_CUPTI}SYNCHRONIZATION", f"{_ON_DEVICE} eventId")
+    recorded = tables.whole(f"{CUPTI}CUDA_EVENT", "globalPid streamId correlationId eventId")
+    syncs = tables.whole(f"{CUPTI}SYNCHRONIZATION", f"{_ON_DEVICE} eventId")
     device_work.add_syncs(capture, _on_device(syncs), _on_device(recorded))
     wanted = "start globalPid deviceId address bytes memKind memoryOperationType"
     for batch in tables.scan("CUDA_GPU_MEMORY_USAGE_EVENTS", wanted):

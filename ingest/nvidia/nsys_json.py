@@ -14,18 +14,17 @@ from tracekit.readers import ReadOptions, Unreadable
 from tracekit.recording import Recording
 
 from .capture import Capture
+from .device_work import GEOMETRY
 from .nsys import read_nsys
 from .tables import BATCH_ROWS, Tables
 
 
 def _struct(integers: str, **others: str) -> str:
     fields = dict.fromkeys(integers.split(), "BIGINT") | others
-    return (
-        f"STRUCT({', '.join(f'{chr(34)}{name}{chr(34)} {kind}' for name, kind in fields.items())})"
-    )
+    members = ", ".join(f'"{name}" {kind}' for name, kind in fields.items())
+    return f"STRUCT({members})"
 
 
-_GEOMETRY = "gridX gridY gridZ blockX blockY blockZ staticSharedMemory dynamicSharedMemory"
 _LINE = {
     "Type": "BIGINT",
     "data": "JSON[]",
@@ -35,7 +34,7 @@ _LINE = {
     ),
     "CudaEvent": _struct(
         "startNs endNs correlationId deviceId streamId globalPid",
-        kernel=_struct(f"demangledName registersPerThread {_GEOMETRY}"),
+        kernel=_struct(f"demangledName {GEOMETRY}"),
         memcpy=_struct("sizebytes copyKind srcKind dstKind"),
         memset=_struct("sizebytes memKind"),
         sync=_struct("eventId"),

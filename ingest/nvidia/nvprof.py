@@ -12,9 +12,8 @@ from tracekit.joins import latest_match
 
 from . import device_work
 from .capture import Capture, keep
-from .tables import Batch, StringTable, Tables
+from .tables import CUPTI, Batch, StringTable, Tables
 
-_CUPTI = "CUPTI_ACTIVITY_KIND_"
 _ON_DEVICE = "start end deviceId streamId correlationId"
 _INSTANT, _START, _END = 1, 2, 4
 _PROCESS, _THREAD = 1, 2
@@ -44,7 +43,9 @@ def _in_process(batch: Batch, pid: int) -> Batch:
         coded = batch["objectId"].dictionary_encode()
         threads = np.array([_thread_of(text) for text in coded.dictionary.to_pylist()], np.int64)
         batch["thread"] = threads[np.asarray(coded.indices)]
-    for name in {"srcKind", "dstKind", "memoryKind"}.intersection(batch):
+    if "memoryKind" in batch:
+        batch["memKind"] = batch.pop("memoryKind")  # as Nsight Systems names it
+    for name in {"srcKind", "dstKind", "memKind"}.intersection(batch):
         batch[name] = np.maximum(batch[name], 0) - 1  # CUPTI counts from "unknown"
     return batch
 
@@ -52,7 +53,7 @@ def _in_process(batch: Batch, pid: int) -> Batch:
 def _read_markers(tables: Tables, names: StringTable, capture: Capture, pid: int) -> None:
     """A range is two rows with one id, and only the first has a name."""
     edges = _in_process(
-        tables.whole(f"{_CUPTI}MARKER", "flags timestamp id name domain", "objectId"), pid
+        tables.whole(f"{CUPTI}MARKER", "flags timestamp id name domain", "objectId"), pid
     )
     time, ends = edges["timestamp"], np.flatnonzero(edges["flags"] & _END)
     ranges = keep(edges, edges["flags"] & (_START | _INSTANT) != 0)
@@ -73,26 +74,26 @@ def _read_markers(tables: Tables, names: StringTable, capture: Capture, pid: int
 
 def _read_device_work(tables: Tables, names: StringTable, capture: Capture, pid: int) -> None:
     for table in ("CONCURRENT_KERNEL", "KERNEL"):
-        for batch in tables.scan(_CUPTI + table, f"{_ON_DEVICE} name {device_work.GEOMETRY}"):
+        for batch in tables.scan(CUPTI + table, f"{_ON_DEVICE} name {device_work.GEOMETRY}"):
             device_work.add_kernels(capture, _in_process(batch, pid), names.texts(batch["name"]))
     for table in ("MEMCPY", "MEMCPY2"):
-        for batch in tables.scan(_CUPTI + table, f"{_ON_DEVICE} bytes copyKind srcKind dstKind"):
+        for batch in tables.scan(CUPTI + table, f"{_ON_DEVICE} bytes copyKind srcKind dstKind"):
             device_work.add_copies(capture, _in_process(batch, pid))
-    for batch in tables.scan(f"{_CUPTI}MEMSET", f"{_ON_DEVICE} bytes memoryKind"):
-        device_work.add_memsets(capture, _in_process(batch, pid) | {"memKind": batch["memoryKind"]})
+    for batch in tables.scan(f"{CUPTI}MEMSET", f"{_ON_DEVICE} bytes memoryKind"):
+        device_work.add_memsets(capture, _in_process(batch, pid))
 
-    syncs = tables.whole(f"{_CUPTI}SYNCHRONIZATION", f"{_ON_DEVICE} contextId cudaEventId")
+    syncs = tables.whole(f"{CUPTI}SYNCHRONIZATION", f"{_ON_DEVICE} contextId cudaEventId")
     syncs["eventId"], syncs["deviceId"] = (
         syncs["cudaEventId"],
         np.zeros(len(syncs["start"]), np.int64),
     )
-    for context in tables.rows(f"{_CUPTI}CONTEXT", "contextId deviceId"):
+    for context in tables.rows(f"{CUPTI}CONTEXT", "contextId deviceId"):
         syncs["deviceId"][syncs["contextId"] == context["contextId"]] = context["deviceId"] or 0
-    recorded = tables.whole(f"{_CUPTI}CUDA_EVENT", "streamId correlationId eventId")
+    recorded = tables.whole(f"{CUPTI}CUDA_EVENT", "streamId correlationId eventId")
     device_work.add_syncs(capture, _in_process(syncs, pid), _in_process(recorded, pid))
 
-    for batch in tables.scan(f"{_CUPTI}MEMORY", "start end deviceId address bytes memoryKind"):
-        blocks = _in_process(batch, pid) | {"memKind": batch["memoryKind"]}
+    for batch in tables.scan(f"{CUPTI}MEMORY", "start end deviceId address bytes memoryKind"):
+        blocks = _in_process(batch, pid)
         freed = keep(blocks, blocks["end"] > 0)
         device_work.add_memory(capture, blocks)
         device_work.add_memory(capture, freed | {"start": freed["end"], "bytes": -freed["bytes"]})
@@ -105,18 +106,18 @@ def read_nvprof(tables: Tables, capture: Capture) -> None:
     pid = 0
     for api in ("runtime", "driver"):
         wanted = "start end cbid processId threadId correlationId"
-        for batch in tables.scan(_CUPTI + api.upper(), wanted):
+        for batch in tables.scan(CUPTI + api.upper(), wanted):
             pid = pid or max(int(batch["processId"][0]), 0)
             calls = _in_process(batch, pid) | {"thread": batch["threadId"] & _THREAD_MASK}
             capture.add_calls(calls, _named_calls(api, batch["cbid"]), f"cuda_{api}")
-    for named in tables.rows(f"{_CUPTI}NAME", "objectKind name", "objectId"):
+    for named in tables.rows(f"{CUPTI}NAME", "objectKind name", "objectId"):
         if named["objectKind"] == _PROCESS:
             capture.name_process(pid, names.text(named["name"]))
         elif named["objectKind"] == _THREAD:
             capture.thread_names[pid, _thread_of(named["objectId"])] = names.text(named["name"])
     major, minor = "computeCapabilityMajor", "computeCapabilityMinor"
     for gpu in tables.rows(
-        f"{_CUPTI}DEVICE", f"id name globalMemorySize numMultiprocessors {major} {minor}"
+        f"{CUPTI}DEVICE", f"id name globalMemorySize numMultiprocessors {major} {minor}"
     ):
         sizes = gpu["globalMemorySize"], gpu["numMultiprocessors"]
         capture.add_device(

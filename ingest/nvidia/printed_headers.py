@@ -102,6 +102,13 @@ def reports_in(path: Path) -> set[tuple[str, ...]]:
     return set()
 
 
+def _are_one_capture(paths: list[Path]) -> bool:
+    if len(paths) == 1 or all(_CAPTURE_AND_REPORT.match(path.name) for path in paths):
+        return True
+    reports = [report for path in paths for report in reports_in(path)]
+    return len(set(reports)) == len(reports)
+
+
 def group_by_capture(paths: list[Path]) -> list[list[Path]]:
     """Different reports in one folder are of one capture, unless their names say otherwise."""
     groups = defaultdict(list)
@@ -111,9 +118,5 @@ def group_by_capture(paths: list[Path]) -> list[list[Path]]:
         groups[path.parent, named[1] if named else ""].append(path)
     captures = []
     for group in groups.values():
-        reports = [report for path in group for report in reports_in(path)]
-        together = len(set(reports)) == len(reports) or all(
-            _CAPTURE_AND_REPORT.match(path.name) for path in group
-        )
-        captures += [group] if together else [[path] for path in group]
+        captures += [group] if _are_one_capture(group) else [[path] for path in group]
     return captures

@@ -138,9 +138,8 @@ def _rows(
     )
     units = {column: header.units[index] for column, index in named.items()}
     key = "total" if header.report == "summary" else "start"
-    if len(cells) and cells[key][0].lower() in set(TIME_UNITS) - {
-        ""
-    }:  # nvprof's second header line
+    # nvprof prints its units as a second header line.
+    if len(cells) and cells[key][0].lower() in set(TIME_UNITS) - {""}:
         units = cells.row(0, named=True)
 
     number = r"^-?[0-9][0-9.,\s']*([eE][-+]?[0-9]+)?\pL{0,4}$"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracekit.arrays import MISSING, select
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, no_rows, select
 from tracekit.diagnostics import Findings
 from tracekit.recording import Recording
 from tracekit.schema import DEVICE_WORK, Kind
@@ -18,16 +18,23 @@ def _mpi_rank(recording: Recording, tracks: list[int]) -> int | None:
     return next((int(found[1]) for found in names if found), None)
 
 
+def _on_tracks(table: Columns, renumbered: Array) -> Columns:
+    """The rows whose track has a new number, with that number."""
+    track = renumbered[table["track"]]
+    return select(table | {"track": track}, track != NO_ROW)
+
+
 def split_by_process(recording: Recording, process_of_track: list[int]) -> dict[int, Recording]:
     """A process with device work is a rank. Launchers and loader workers go with the first.
 
     Ranks come in order of their device, then of their pid, which is how launchers start them.
     """
-    callers = {process_of_track[track] for track in tracks_with(recording, Kind.API)}
+    calling_tracks = tracks_with(recording, Kind.API)
+    callers = {process_of_track[track] for track in calling_tracks}
     if len(callers) == 1:  # records that name no process can only be that one's
         process_of_track = [process or min(callers) for process in process_of_track]
     device_of: dict[int, tuple[int, str]] = {}
-    for track in tracks_with(recording, *DEVICE_WORK) or tracks_with(recording, Kind.API):
+    for track in tracks_with(recording, *DEVICE_WORK) or calling_tracks:
         device = recording.tracks[track].device or ""
         process, order = process_of_track[track], (len(device), device)
         device_of[process] = min(device_of.get(process, order), order)
@@ -43,14 +50,11 @@ def split_by_process(recording: Recording, process_of_track: list[int]) -> dict[
         )
         part.totals = recording.totals if process == ranks[0] else []
         if len(ranks) > 1:
-            renumbered = np.full(len(owners), -1, np.int32)
+            renumbered = no_rows(len(owners))
             renumbered[tracks] = np.arange(len(tracks))
             part.tracks = [recording.tracks[track] for track in tracks]
             part.events, part.memory = (
-                select(
-                    table | {"track": renumbered[table["track"]]}, renumbered[table["track"]] >= 0
-                )
-                for table in (recording.events, recording.memory)
+                _on_tracks(table, renumbered) for table in (recording.events, recording.memory)
             )
             part.flow_ends, part.counters = dict(recording.flow_ends), dict(recording.counters)
         # Correlations count per process, and these processes launched nothing.

@@ -11,6 +11,7 @@ from tracekit.arrays import MISSING
 Batch: TypeAlias = dict[str, Any]
 """Integers are numpy arrays, with `MISSING` for null. Text is an Arrow array without nulls."""
 BATCH_ROWS = 1 << 17
+CUPTI = "CUPTI_ACTIVITY_KIND_"  # how the names of CUPTI's tables start
 
 
 def valid_text(column: Any) -> Any:

@@ -45,9 +45,8 @@ _LANES = {**_LISTINGS, "thread": r"^/host:", "host": r" Compute$|^$"}
 
 
 def recognises(survey: Survey) -> bool:
-    if survey.processes == {
-        ""
-    }:  # the names come first in the file, and are lost with its beginning
+    # The names come first in the file, and are lost with its beginning.
+    if survey.processes == {""}:
         return survey.has_node_args
     return any(_DEVICE.search(name) and name.endswith(" Compute") for name in survey.processes)
 

@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from tracekit.schema import DEVICE_WORK, OP_KINDS, Activity, Kind
 class Contents(NamedTuple):
     """What must be remembered of a recording while it waits on disk."""
 
-    producer: str | None
     is_excerpt: bool
     kinds: set[str]
     device_events: int
@@ -32,7 +31,7 @@ def contents_of(recording: Recording) -> Contents:
         calls[row["kind"]] += 0 if row["kind"] in kinds else row["calls"] or 0
     calls["range"] = sum(calls[kind.name.lower()] for kind in OP_KINDS)
     device_events = sum(counts[kind] for kind in DEVICE_WORK)
-    return Contents(recording.producer, recording.is_excerpt, kinds, device_events, calls)
+    return Contents(recording.is_excerpt, kinds, device_events, calls)
 
 
 def mark_excerpts(captures: list[list[tuple[Window, Contents]]]) -> None:
@@ -44,17 +43,14 @@ def mark_excerpts(captures: list[list[tuple[Window, Contents]]]) -> None:
     wholes = [capture for capture in captures if not capture[0][1].is_excerpt]
     for excerpt in (capture for capture in captures if capture[0][1].is_excerpt):
         kind = next((kind for kind in ("kernel", "api", "range") if count(excerpt, kind)), "")
-        (window, contents), *_ = excerpt
+        window = excerpt[0][0]
         for whole in wholes if kind else ():
+            source = whole[0][0]
             # A report prints no rank, so only one in its file's name can rule a capture out.
-            may_match = window.rank <= 0 or window.rank == whole[0][0].rank
-            same = whole[0][1].producer == contents.producer and count(whole, kind) == count(
-                excerpt, kind
-            )
-            if may_match and same:
-                window.findings.add(
-                    "duplicate_recording", detail=f"{whole[0][0].file_name} is used"
-                )
+            may_match = window.rank <= 0 or window.rank == source.rank
+            same_count = count(whole, kind) == count(excerpt, kind)
+            if may_match and source.producer == window.producer and same_count:
+                window.findings.add("duplicate_recording", detail=f"{source.file_name} is used")
                 for part, _ in excerpt:
                     part.is_duplicate, part.rank = True, max(part.rank, 0)
                 break
@@ -84,22 +80,22 @@ class Overlaps:
 
     def __init__(self, recordings: list[tuple[Window, Contents]]) -> None:
         self._timeline_kinds = {kind for _, contents in recordings for kind in contents.kinds}
-        self._fuller: dict[int, list[str]] = defaultdict(list)
+        self._fuller: dict[int, str] = {}
         on_device = [pair for pair in recordings if pair[1].device_events]
-        if len({contents.producer for _, contents in on_device}) > 1:
+        if len({window.producer for window, _ in on_device}) > 1:
             on_device.sort(key=lambda pair: -pair[1].device_events)
-            for (fuller, its), (other, others) in itertools.combinations(on_device, 2):
+            for (fuller, _), (other, _) in itertools.combinations(on_device, 2):
                 starts, ends = zip(fuller.place(), other.place(), strict=True)
-                if its.producer != others.producer and max(starts) < min(ends):
-                    self._fuller[id(other)].append(fuller.file_name)
+                if fuller.producer != other.producer and max(starts) < min(ends):
+                    self._fuller.setdefault(id(other), fuller.file_name)
 
     def remove_from(self, recording: Recording, window: Window) -> None:
         totals = [row for row in recording.totals if row["kind"] not in self._timeline_kinds]
         window.findings.add("duplicate_totals", len(recording.totals) - len(totals))
         recording.totals = totals
         # Two profilers that ran at once, such as TensorFlow's and nvprof, saw the same kernels.
-        if used := self._fuller[id(window)]:
+        if used := self._fuller.get(id(window)):
             work = recording.of_kind(*DEVICE_WORK)
             recording.events["kind"][work] = Kind.META
             recording.events["activity"][work] = Activity.NONE
-            window.findings.add("duplicate_device_work", work.sum(), detail=f"{used[0]} is used")
+            window.findings.add("duplicate_device_work", work.sum(), detail=f"{used} is used")

@@ -1,7 +1,7 @@
 """Normalises the recordings of one rank, one at a time, and lays them out as table rows."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -50,8 +50,9 @@ class RankWriter:
         self._steps: set[int] = set()
         self._tracks: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._described: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {
-            table: {} for table in ("devices", "graph_nodes", "graph_edges", "stacks", "totals")
+            table: {} for table in ("devices", "graph_nodes", "graph_edges", "stacks")
         }
+        self._totals: list[dict[str, Any]] = []
 
     def add(self, recording: Recording, window: Window) -> None:
         self._adopt_tracks(recording, window)
@@ -75,17 +76,21 @@ class RankWriter:
             frame["stack_id"] += self._stack_count
             if frame["parent_id"] is not None:
                 frame["parent_id"] += self._stack_count
+        # Each window describes the same devices and graph again, but has totals of its own.
         for table, rows in self._described.items():
-            for index, row in enumerate(getattr(recording, table)):
-                # Each window describes the same devices and graph again, but has totals of its own.
-                rows[(id(window), index) if table == "totals" else tuple(row.values())] = row
+            rows.update((tuple(row.values()), row) for row in getattr(recording, table))
+        self._totals += recording.totals
         self.event_count += row_count(recording.events)
         self._stack_count += len(recording.stacks)
 
     def finish(self) -> None:
         for table, rows in {"tracks": self._tracks, **self._described}.items():
-            ranked = [{"rank": self._rank, **row} for row in rows.values()]
-            self._files.write_rows(table, self._next_part(), ranked)
+            self._write_rows(table, rows.values())
+        self._write_rows("totals", self._totals)
+
+    def _write_rows(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
+        ranked = [{"rank": self._rank, **row} for row in rows]
+        self._files.write_rows(table, self._next_part(), ranked)
 
     def _next_part(self) -> str:
         self._part_count += 1

@@ -38,21 +38,15 @@ _TOTALS = (
 
 
 def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultTable], list[str]]:
-    by_device = "device_ns DESC NULLS LAST, self_ns DESC NULLS LAST, total_ns DESC, name"
+    by_host = "self_ns DESC NULLS LAST, total_ns DESC, name"
+    by_device = f"device_ns DESC NULLS LAST, {by_host}"
     order = order_clause(_OPS, selection.order_by, by_device)
     run_queries(connection, "op", selection)
     limit = selection.limit
     ops = fetch(connection, "ops", _OPS, order, limit)
     few = side_limit(selection)
     title = "Runtime calls and other spans"
-    calls = fetch(
-        connection,
-        "runtime",
-        _CALLS,
-        "self_ns DESC NULLS LAST, total_ns DESC, name",
-        few,
-        title=title,
-    )
+    calls = fetch(connection, "runtime", _CALLS, by_host, few, title=title)
     totals = fetch(connection, "totals", _TOTALS, is_record=True)
 
     notes = []
