@@ -43,8 +43,14 @@ def hta(trace: Path, scratch: Path) -> None:
     TraceAnalysis(trace_files={0: str(trace)}, trace_dir=str(trace.parent))
 
 
+def xprof(trace: Path, scratch: Path) -> None:
+    from xprof.convert.raw_to_tool_data import xspace_to_tool_data
+
+    assert xspace_to_tool_data([str(trace)], "framework_op_stats", {"use_saved_result": False})[0]
+
+
 if __name__ == "__main__":
     name, trace, scratch = sys.argv[1:]
-    {peer.__name__: peer for peer in (simdjson, orjson, duckdb, hta)}[name](
+    {peer.__name__: peer for peer in (simdjson, orjson, duckdb, hta, xprof)}[name](
         Path(trace), Path(scratch)
     )

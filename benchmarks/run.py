@@ -75,6 +75,35 @@ def nsight(shared: Path, folder: Path, rounds: int) -> str:
     return f"{markdown_table(table)}\n\nMedians of {rounds} rounds on {machine}\n{peer}"
 
 
+def xplane(shared: Path, folder: Path, rounds: int) -> str:
+    trace, tile = folder / "host.xplane.pb", shared / "tools/tile_xplane.py"
+    source = shared / "corpus/public/xplane_gpu/tf_bert_v100.xplane.pb"
+    subprocess.run([sys.executable, tile, source, trace, "100"], check=True)
+    subprocess.run([TRACEKIT, "ingest", source, "--store", folder / "small"], capture_output=True)
+    ours = main_job("**tracekit: ingest and op report**", trace, folder / "store")
+    peers, versions = {}, "xprof is not installed."
+    if xprof := shutil.which(os.environ.get("XPROF") or "xprof"):
+        python = Path(xprof).with_name("python")
+
+        def prepare() -> dict[str, str]:
+            for cached in folder.glob("*.op_stats*"):
+                cached.unlink()
+            return {"TMPDIR": tempfile.mkdtemp(dir=folder)}
+
+        table = [xprof, "create_events_db", trace, "--bypass_cache", "True"]
+        stats = [python, HERE / "peers.py", "xprof", trace, folder]
+        peers["2.5 or more"] = Case("XProf: its own Parquet table", [table], prepare)
+        peers["1 or more"] = Case("XProf: op stats alone", [stats], prepare)
+        asking = "import importlib.metadata as m; print('xprof', m.version('xprof'))"
+        versions = subprocess.check_output([python, "-c", asking], text=True).strip()
+    run_rounds([ours, *peers.values()], rounds)
+    rows = [row(ours, ours, "0.7 GB at most"), *(row(c, ours, t) for t, c in peers.items())]
+    machine = describe_machine(["tracekit", "protobuf"])
+    return (
+        f"{markdown_table([HEADER, *rows])}\n\nMedians of {rounds} rounds on {machine}\n{versions}"
+    )
+
+
 def chrome(shared: Path, folder: Path, rounds: int) -> str:
     # In a process of its own, because a child's peak memory starts from its parent's.
     subprocess.run([sys.executable, HERE / "inputs.py", shared, folder], check=True)
@@ -130,7 +159,7 @@ def main() -> None:
         default=HERE.parent.parent / "shared",
         help="the folder that holds corpus/public/ and tools/",
     )
-    suites = {suite.__name__: suite for suite in (chrome, nsight)}
+    suites = {suite.__name__: suite for suite in (chrome, nsight, xplane)}
     parser.add_argument("--only", choices=suites)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

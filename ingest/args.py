@@ -1,5 +1,6 @@
 """Reads fields out of a column of JSON args, once for each distinct text."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,11 @@ import pyarrow as pa
 
 from tracekit.arrays import MISSING, Array
 from tracekit.strings import Strings
+
+
+def whole_number(value: Any, limit: int = 2**31) -> int | None:
+    """A recorded value that is a count below the limit, whether it came as a number or as text."""
+    return int(value) if re.fullmatch(r"[0-9]{1,20}", str(value)) and int(value) < limit else None
 
 
 def query_distinct(strings: Strings, query: str, **columns: Array) -> Any:

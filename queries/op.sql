@@ -1,10 +1,11 @@
 -- The op view. $selected stands for the test of --rank and --step.
 
-CREATE TEMP MACRO role_of(kind, activity) AS CASE
+CREATE TEMP MACRO role_of(kind, activity, is_summary) AS CASE
     WHEN kind IN ('op', 'annotation', 'step') THEN 'op'
     WHEN kind IN ('kernel', 'memcpy', 'memset', 'graph') THEN 'device'
     -- A span with no activity is no work: an idle thread's wait in the operating system.
     WHEN kind IN ('api', 'span') AND activity IS NOT NULL THEN kind
+    WHEN kind = 'python' OR (kind = 'sample' AND is_summary) THEN 'function'
 END;
 
 -- One pass over the events. An op that merely re-dispatches its parent is not `counted`: it adds
@@ -22,21 +23,38 @@ SELECT
     sum(total_host_bytes) FILTER (counted) AS total_host_bytes,
     sum(self_device_bytes) AS self_device_bytes,
     sum(total_device_bytes) FILTER (counted) AS total_device_bytes
-FROM (SELECT *, role_of(kind, activity) AS role FROM events WHERE $selected)
+FROM (SELECT *, role_of(kind, activity, false) AS role FROM events WHERE $selected)
 WHERE role IS NOT NULL
 GROUP BY ALL;
 
--- A printed summary has totals and no events, so no self time and no steps.
+-- A summary has totals and no events, so no steps.
+CREATE TEMP VIEW summary AS
+FROM (SELECT *, role_of(kind, activity, true) AS role, NULL AS step FROM totals)
+WHERE role IS NOT NULL AND $selected;
+
 INSERT INTO by_name BY NAME
 SELECT
-    role,
-    CASE WHEN role <> 'device' THEN name END AS label,
-    sum(calls) AS calls,
-    sum(calls) AS timed_calls,
-    sum(total_ns) AS total_ns
-FROM (SELECT *, role_of(kind, activity) AS role, NULL AS step FROM totals)
-WHERE role IS NOT NULL AND $selected
+    role, name AS label, sum(calls) AS calls, sum(coalesce(primitive_calls, calls)) AS timed_calls,
+    sum(COLUMNS('^(self_ns|total_ns|total_device_ns|.*_bytes)$'))
+FROM summary
+WHERE role <> 'device'
 GROUP BY ALL;
+
+-- It lists device time under its ops, under its kernels, or under both.
+INSERT INTO by_name BY NAME
+SELECT 'device' AS role, name AS label, sum(device_ns) AS total_ns, total_ns AS self_ns
+FROM (SELECT name, device_ns FROM summary WHERE role = 'op' AND device_ns IS NOT NULL)
+GROUP BY name
+UNION ALL BY NAME
+SELECT
+    'device' AS role,
+    greatest(sum(total_ns) FILTER (role = 'device')
+        - coalesce(sum(device_ns) FILTER (role = 'op'), 0), 0) AS total_ns
+FROM summary
+HAVING count(*) FILTER (role = 'device') > 0;
+
+-- Python functions are the rows only of a profile that has nothing else.
+DELETE FROM by_name WHERE role = 'function' AND EXISTS (FROM by_name WHERE role <> 'function');
 
 -- Allocations and frees outside every op get a row of their own, so that memory adds up.
 INSERT INTO by_name BY NAME
@@ -61,6 +79,7 @@ SELECT
     sum(total_ns) FILTER (role = 'device') AS device_ns,
     device_ns - coalesce(sum(total_ns) FILTER (role = 'device' AND label IS NOT NULL), 0)
         AS device_without_op_ns,
+    count(label) FILTER (role = 'function') > 0 AS functions_are_ops,
     count(self_ns) FILTER (role = 'device') > 0 AS has_device_events,
     -- A trace with no ops, such as a compiler's, is summed by the names of its spans.
     count(label) FILTER (role IN ('op', 'device')) = 0 AS spans_are_ops
@@ -69,13 +88,13 @@ FROM by_name;
 CREATE TEMP VIEW host AS
 SELECT
     by_name.*,
-    role = 'op' OR (role = 'span' AND spans_are_ops) AS is_op,
+    role IN ('op', 'function') OR (role = 'span' AND spans_are_ops) AS is_op,
     total_ns // nullif(timed_calls, 0) AS mean_ns,
     self_ns / nullif(host_ns, 0) AS self_share,
     -- Recursion, or a wait that another thread's time covers, can make a total exceed the whole.
     CASE WHEN total_ns > host_ns THEN 1 ELSE total_ns / nullif(host_ns, 0) END AS total_share
 FROM by_name, view_totals
-WHERE role <> 'device' AND calls > 0;
+WHERE role <> 'device' AND calls IS DISTINCT FROM 0;
 
 -- Device work has its op's type. A compiled op has no host side: its calls are its device events.
 CREATE TEMP TABLE view_ops AS

@@ -3,7 +3,11 @@
 import pytest
 from support import FIXTURES, column, corpus, expected_for, findings, read_json, rows
 
-OWN = [p for p in sorted(FIXTURES.rglob("*.json*")) if ".expected" not in p.name]
+OWN = [
+    path
+    for path in sorted(FIXTURES.glob("*/**/*.*"))
+    if ".expected" not in path.name and path.parent.name != "scripts"
+]
 SHARED = corpus(
     "public/kineto/*",
     "public/chrome*/*",
@@ -11,6 +15,9 @@ SHARED = corpus(
     "recorded/pytorch/*.trace.json*",
     "recorded/jax/*.json.gz",
     "recorded/tf1/*timeline*",
+    "*/*/*.xplane.pb",
+    "recorded/tf1/convnet.*.pb",
+    "recorded/mxnet/*.json.gz",
     "public/*-sqlite/*",
     "public/nsys-csv/*trace*",
     "public/nvprof-text/*trace*",

@@ -53,9 +53,10 @@ class Run:
         step: int | None = None,
         limit: int | None = None,
         order_by: str | None = None,
+        skip_first: int = 0,
     ) -> Report:
         """One view of the run. Without a `limit`, or with 0, its tables have all their rows."""
-        selection = Selection(rank, step, limit or None, order_by)
+        selection = Selection(rank, step, limit or None, order_by, skip_first)
         return build_report(self._catalog, self._manifest, view, selection)
 
     def sql(self, query: str) -> "pl.DataFrame":
@@ -118,6 +119,7 @@ class Store:
         replace: bool = False,
         strict: bool = False,
         step_marker: str | None = None,
+        sample_rate: float | None = None,
         jobs: int | None = None,
         on_progress: Callable[[float], None] | None = None,
     ) -> Run:
@@ -130,7 +132,7 @@ class Store:
 
         files = [Path(os.path.expanduser(path)) for path in paths]
         progress = on_progress or (lambda fraction: None)
-        request = Request(files, run, replace, strict, step_marker, jobs, progress)
+        request = Request(files, run, replace, strict, step_marker, sample_rate, jobs, progress)
         return Run(self._catalog, ingest(self._catalog, request))
 
     def run(self, name: str | None = None) -> Run:
@@ -160,6 +162,7 @@ def load(
     store: Store | StrPath | None = None,
     strict: bool = False,
     step_marker: str | None = None,
+    sample_rate: float | None = None,
     jobs: int | None = None,
 ) -> Run:
     """The run that holds these files, ingested if need be; or the run of that name; or the latest.
@@ -175,4 +178,6 @@ def load(
         except StoreError:
             if not re.search(r"[./\\*?]", source):
                 raise
-    return store.ingest(source, *more, strict=strict, step_marker=step_marker, jobs=jobs)
+    return store.ingest(
+        source, *more, strict=strict, step_marker=step_marker, sample_rate=sample_rate, jobs=jobs
+    )

@@ -38,10 +38,12 @@ CODES = {
     "missing_beginning": _lost("the beginning is missing, so earlier events may be lost"),
     "missing_ending": _lost("the ending is missing, so later events may be lost"),
     "broken_record": _lost("skipped {n} unreadable record{s}"),
+    "broken_bytes": _lost("skipped {n} byte{s} of which no record could be made"),
     "truncated_record": _lost("skipped {n} record{s} cut off by the end of the file"),
     "truncated_compression": _lost("the compressed data is cut short"),
     "corrupt_compression": _lost("the compressed data is corrupt, and was read up to the fault"),
     "unreadable_file": _lost("skipped the whole file"),
+    "lost_names": _lost("the names of {n} event{s} are missing, so they are numbered instead"),
     "unmatched_end": _lost("dropped {n} end{s} of spans that never began"),
     "unescaped_quote": _repaired("mended unescaped quotes in {n} string{s}"),
     "unescaped_backslash": _repaired("mended unescaped backslashes in {n} string{s}"),
@@ -66,6 +68,19 @@ CODES = {
     "totals_only": _doubt(
         "holds totals but no timeline; for one, ingest the capture's database or its trace reports"
     ),
+    "graph_only": _doubt("holds a graph but no times; ingest it together with its RunMetadata"),
+    "partial_table": _doubt("lists only some of its rows, so sums over them are too low"),
+    "cut_names": _doubt("has {n} name{s} cut short; print with a larger max_name_column_width"),
+    "assumed_sample_rate": _doubt(
+        "states no sampling rate, so 100 Hz is assumed; --sample-rate sets it"
+    ),
+    "assumed_metric": _doubt(
+        "does not say what it measures; it is device time only if its name has cuda or gpu"
+    ),
+    "untimed_kernels": _doubt("has no time for {n} kernel{s}"),
+    "added_tables": _doubt("holds the tables of {n} profiles, which are added up"),
+    "sampled_time": _doubt("holds samples, so its times are estimates"),
+    "profiler_message": _doubt("holds {n} error{s} or warning{s} from the profiler"),
     "graph_without_kernels": _doubt(
         "has {n} graph launch record{s} in place of the kernels; "
         "record with --cuda-graph-trace=node to see them"
@@ -92,11 +107,19 @@ CODES = {
     "unaligned_clock": _doubt("shares no clock with the other files, so its place is a guess"),
     "skipped_file": _remark("skipped, as it is not a trace that tracekit reads"),
     "duplicate_recording": _remark("skipped, as another file records the same work"),
-    "duplicate_totals": _remark("left out {n} summary line{s} whose events are in the timeline"),
+    "duplicate_totals": _remark("left out {n} summary line{s} that a fuller file also has"),
+    "repeated_table": _remark("left out {n} table{s} of work that another of its tables has"),
+    "appended_dumps": _remark("read the events that were appended after the trace's ending"),
+    "derived_lines": _remark(
+        "left out {n} line{s} that only repeat the device work by op or scope"
+    ),
+    "repeated_step": _remark("left out {n} step{s} that another of its files has"),
+    "no_timeline": _remark("is of a format that records no timeline"),
     "duplicate_device_work": _remark("stored {n} device event{s} that another file has as meta"),
     "duplicate_rows": _remark("left out {n} row{s} that the export repeats"),
     "unread_section": _remark("left out {n} table{s} of a kind that tracekit does not read"),
     "rank_from_process": _remark("numbered its processes as ranks, by device and then by pid"),
+    "rank_from_host": _remark("numbered the hosts as ranks, in order of their names"),
     "inferred_steps": _remark("has no step markers, so {n} range{s} gave the steps"),
     "wrapped_trace": _remark("read the events from inside another key"),
     "rank_from_name": _remark("took the rank from the file's name"),
@@ -140,6 +163,13 @@ class Findings:
         if int(count):
             before, offset, detail = self._by_code.get(code, (0, offset, detail))
             self._by_code[code] = before + int(count), offset, detail
+
+    def withdraw(self, code: str) -> int:
+        """Take a finding back, and return its count."""
+        return self._by_code.pop(code, (0,))[0]
+
+    def first_offset(self, code: str) -> int | None:
+        return self._by_code[code][1] if code in self._by_code else None
 
     def __contains__(self, code: str) -> bool:
         return code in self._by_code

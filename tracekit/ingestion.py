@@ -29,6 +29,7 @@ class Request:
     replace: bool
     strict: bool
     step_marker: str | None
+    sample_rate: float | None
     jobs: int | None
     on_progress: Callable[[float], None]
 
@@ -45,6 +46,8 @@ def _check(request: Request) -> None:
         raise UsageError("name at least one file or folder to ingest")
     if request.name is not None and not (request.name.strip() and request.name.isprintable()):
         raise UsageError(f"a run's name must be printable text, not {request.name!r}")
+    if request.sample_rate is not None and not 0.001 <= request.sample_rate <= 1e9:
+        raise UsageError(f"--sample-rate must be samples a second, not {request.sample_rate}")
     if request.jobs is not None and request.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {request.jobs}")
 
@@ -55,7 +58,8 @@ def _usable_cores() -> int:
 
 def _content_key(sources: Sequence[Source], request: Request) -> str:
     files = sorted(f"{source.digest}:{source.rank_in_name}" for source in sources)
-    return xxhash.xxh3_128_hexdigest(json.dumps([VERSION, request.step_marker, files]).encode())
+    options = [VERSION, request.step_marker, request.sample_rate and float(request.sample_rate)]
+    return xxhash.xxh3_128_hexdigest(json.dumps([*options, files]).encode())
 
 
 def _twin(catalog: Catalog, key: str, request: Request) -> Manifest | None:
@@ -88,7 +92,9 @@ def _build(
 
     name = request.name or re.sub(r"[\x00-\x1f\x7f]", "_", default_run_name(request.paths, sources))
     jobs = request.jobs or _usable_cores()
-    options = Options(request.strict, _step_pattern(request), jobs, request.on_progress)
+    options = Options(
+        request.strict, _step_pattern(request), request.sample_rate, jobs, request.on_progress
+    )
     pipeline = Pipeline(sources, options)
     with ExitStack() as stack:
         if len(sources) == 1:

@@ -23,7 +23,7 @@ from tracekit.normalise.duplicates import (
     mark_excerpts,
 )
 from tracekit.normalise.extent import settle_extent
-from tracekit.normalise.ranks import UNNUMBERED, Window, align, number_processes
+from tracekit.normalise.ranks import UNNUMBERED, Window, align, number_hosts, number_processes
 from tracekit.readers import ReadOptions, Unreadable
 from tracekit.recording import Recording
 from tracekit.store.parquet import RunFiles
@@ -37,12 +37,14 @@ Result = TypeVar("Result")
 _LARGE_FILE_BYTES = 32 << 20
 _USUAL_COMPRESSION = 15
 _READING_SHARE = 0.6
+_SAY_WHY_NO_EVENTS = ("no_timeline", "graph_only", "sampled_time")
 
 
 @dataclass(frozen=True)
 class Options:
     strict: bool
     step_marker: re.Pattern[str] | None
+    sample_rate: float | None
     jobs: int
     on_progress: Callable[[float], None]
 
@@ -116,6 +118,7 @@ class Pipeline:
 
         by_capture = self._map(read_one, range(len(captures)))
         mark_excerpts([[(read.window, read.contents) for read in reads] for reads in by_capture])
+        number_hosts([read.window for reads in by_capture for read in reads])
         number_processes([[read.window for read in reads] for reads in by_capture])
         self._reads = [read for reads in by_capture for read in reads]
 
@@ -172,7 +175,9 @@ class Pipeline:
             self._options.on_progress(min(self._done, 1.0))
 
     def _read(self, sources: Sequence[Source], jobs: int) -> list[_Read]:
-        options = ReadOptions(jobs, lambda count: self._advance(count, _READING_SHARE))
+        options = ReadOptions(
+            jobs, lambda count: self._advance(count, _READING_SHARE), self._options.sample_rate
+        )
         try:
             recordings = sources[0].reader.read([source.path for source in sources], options)
         except (OSError, Unreadable) as error:
@@ -184,12 +189,13 @@ class Pipeline:
         source, findings = sources[0], recording.findings
         extent = settle_extent(recording)
         rows = sum(map(row_count, recording.timed_tables))
-        findings.add("totals_only" if recording.totals else "no_events", rows == 0)
+        if rows == 0 and not any(code in findings for code in _SAY_WHY_NO_EVENTS):
+            findings.add("totals_only" if recording.totals else "no_events")
         if self._options.strict:
             refuse_damage(findings.rows(printable(source.path)))
         rank = recording.rank
         if rank is None and share == 1:
-            rank = source.rank_in_name or 0
+            rank = source.rank_in_name if recording.is_one_host else source.rank_in_name or 0
             findings.add("rank_from_name", source.rank_in_name is not None, detail=f"rank {rank}")
         work = fingerprint(recording) if len(self._sources) > 1 else None
         name, rank = printable(source.path.name), UNNUMBERED if rank is None else rank
@@ -203,6 +209,7 @@ class Pipeline:
             findings,
             source.path,
             recording.producer,
+            recording.host if recording.is_one_host else None,
         )
         return _Read(
             sources, share, window, recording.world_size, contents_of(recording), recording

@@ -20,6 +20,7 @@ class Unreadable(Exception):
 class ReadOptions:
     jobs: int
     on_progress: Callable[[int], None]  # with the count of the files' bytes that were just read
+    sample_rate: float | None = None  # in hertz, for samples that do not state theirs
 
 
 Read = Callable[[Sequence[Path], ReadOptions], list["Recording"]]
@@ -38,6 +39,10 @@ class Reader:
     """It recognises folders instead of files."""
     group: Callable[[list[Path]], list[list[Path]]] = lambda paths: [[path] for path in paths]
     """Parts its files into captures."""
+    converted_to: Callable[[Path], list[Path]] = lambda path: []
+    """Where its producer saves the same recording in another format, which is then not read."""
+    precedence: int = 0
+    """Readers are asked in this order. One that searches a whole file for its signs goes late."""
 
 
 def deferred(module: str, package: str) -> Read:
@@ -53,4 +58,5 @@ def deferred(module: str, package: str) -> Read:
 @cache
 def installed_readers() -> list[Reader]:
     found = {entry.name: entry for entry in entry_points(group="tracekit.readers")}
-    return [found[name].load() for name in sorted(found)]
+    readers: list[Reader] = [found[name].load() for name in sorted(found)]
+    return sorted(readers, key=lambda reader: reader.precedence)

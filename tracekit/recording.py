@@ -1,13 +1,23 @@
 """What a reader makes of one file: columns of integers, in no particular order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from typing import Any
 
 import numpy as np
 
-from tracekit.arrays import MISSING, Array, Columns, Mask, is_any_of, row_count
+from tracekit.arrays import (
+    MISSING,
+    Array,
+    Columns,
+    Mask,
+    follow,
+    is_any_of,
+    no_rows,
+    row_count,
+    select,
+)
 from tracekit.diagnostics import Findings
 from tracekit.schema import Kind
 from tracekit.strings import Strings
@@ -23,6 +33,7 @@ class Trait(IntFlag):
     BACKWARD = 8  # its sequence number names a forward op
     LAUNCHES_KERNEL = 16  # a complete capture holds its device work
     HINTS_AT_STEP = 32  # a training iteration, though the time before it belongs to the step too
+    OWNS_ITS_SPANS = 64  # an op whose self time includes the calls and plain spans within it
 
 
 class FlowEnd(IntFlag):
@@ -33,6 +44,15 @@ class FlowEnd(IntFlag):
     LAST = 2
     BINDS_TO_NEXT = 4  # to the next span that starts, not the one around it
     FORWARD_TO_BACKWARD = 8
+    CARRIES_STEP = 16  # what it reaches belongs to the step that it leaves
+
+
+class Fidelity(IntEnum):
+    """Of two recordings of the same work, the lower gives way."""
+
+    ROUNDED = 0  # an excerpt that has also lost digits
+    EXCERPT = 1  # printed or converted from a capture
+    CAPTURE = 2
 
 
 @dataclass
@@ -51,6 +71,12 @@ def _empty(int32: str, int64: str, uint8: str = "") -> Callable[[], Columns]:
 
 
 _NO_EVENTS = _empty("track name category args op_type scope", "start dur", "kind activity traits")
+Rows = list[dict[str, Any]]
+
+
+def blank_events(count: int) -> Columns:
+    """Plain spans with no text, on track 0, for a reader to fill in."""
+    return {name: np.zeros(count, column.dtype) for name, column in _NO_EVENTS().items()}
 
 
 @dataclass
@@ -63,7 +89,7 @@ class Recording:
     - any: `offset`, the record's place in the file, for diagnostics.
     - `events`: `launcher`, a row, where there is no `correlation` to find it by; `stack`, an index
       into `stacks`; `step_number`, of a step whose name does not end in it; `unclosed`, true for a
-      span that lasts until the recording ends.
+      span that lasts until the recording ends; `group`, an id that it shares with its step.
     - `memory`: `owner`, a row of `events`, where it is not simply the op that was running.
     """
 
@@ -71,26 +97,38 @@ class Recording:
     strings: Strings = field(default_factory=Strings)
     format: str | None = None
     """Where one reader reads several."""
-    is_excerpt: bool = False
-    """It was printed from a capture, and gives way to that capture."""
+    fidelity: Fidelity = Fidelity.CAPTURE
+    landmarks: frozenset[Hashable] = frozenset()
+    """Events that any other form of the same recording would hold too."""
+    has_clock: bool = True
+    """If not, its rows are in order of occurrence and have no times."""
+    memory_by_thread: bool = False
+    """An op is credited with what its own thread allocates, not with what any thread does."""
     producer: str | None = None
     rank: int | None = None
     world_size: int | None = None
     host: str | None = None
+    is_one_host: bool = False
+    """With no rank on record, each host is a rank."""
     epoch_ns: int = 0
     """The epoch time of the file's time 0, where the file states one."""
     metadata: dict[str, Any] = field(default_factory=dict)
     tracks: list[Track] = field(default_factory=list)
     events: Columns = field(default_factory=_NO_EVENTS)
     flow_ends: Columns = field(default_factory=_empty("track name category", "start id", "role"))
+    links: Columns = field(default_factory=_empty("from to name category", "", "role"))
+    """Flows whose ends are known rows of `events`."""
     counters: Columns = field(default_factory=_empty("track", "start"))
     memory: Columns = field(default_factory=_empty("track device", "start size_bytes"))
     # Rows of the stored tables of these names.
-    devices: list[dict[str, Any]] = field(default_factory=list)
-    graph_nodes: list[dict[str, Any]] = field(default_factory=list)
-    graph_edges: list[dict[str, Any]] = field(default_factory=list)
-    stacks: list[dict[str, Any]] = field(default_factory=list)
-    totals: list[dict[str, Any]] = field(default_factory=list)
+    devices: Rows = field(default_factory=list)
+    graph_nodes: Rows = field(default_factory=list)
+    graph_edges: Rows = field(default_factory=list)
+    stacks: Rows = field(default_factory=list)
+    totals: Rows = field(default_factory=list)
+    callers: Rows = field(default_factory=list)
+    counter_totals: Rows = field(default_factory=list)
+    memory_totals: Rows = field(default_factory=list)
 
     @property
     def timed_tables(self) -> tuple[Columns, ...]:
@@ -106,6 +144,21 @@ class Recording:
     def recorded(self, name: str) -> Array:
         """An optional int64 column of `events`."""
         return self.events.get(name, np.broadcast_to(np.int64(MISSING), row_count(self.events)))
+
+    def keep_events(self, kept: Mask) -> None:
+        """Drop the other events. What referred to one of them then refers to nothing."""
+        self.events = select(self.events, kept)
+        self.renumber(np.flatnonzero(kept), len(kept))
+
+    def renumber(self, old_rows: Array, old_count: int) -> None:
+        """Mend the columns that hold rows of `events`, which now has these of its old rows."""
+        links = self.links
+        holders = (self.events, "launcher"), (self.memory, "owner"), (links, "from"), (links, "to")
+        if held := [(table, name) for table, name in holders if len(table.get(name, ()))]:
+            new_row = no_rows(old_count)
+            new_row[old_rows] = np.arange(len(old_rows))
+            for table, name in held:
+                table[name] = follow(table[name], new_row)
 
     def note(self, code: str, table: Columns, rows: Array) -> None:
         """Count a finding for each row that a mask or a list of row numbers picks."""

@@ -31,7 +31,8 @@ class Report:
         """Each table by its name, the main one first."""
         import polars as pl
 
-        types = {"name": pl.String, "text": pl.String, "share": pl.Float64, "number": pl.Float64}
+        types: dict[str, type[pl.DataType]] = {"name": pl.String, "text": pl.String}
+        types |= {"flag": pl.Boolean} | dict.fromkeys(("share", "number", "amount"), pl.Float64)
         return {
             table.name: pl.DataFrame(
                 list(table.rows),

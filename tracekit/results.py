@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Style = Literal["name", "text", "number", "count", "ns", "bytes", "share"]
+Style = Literal["name", "text", "flag", "number", "amount", "count", "ns", "bytes", "share"]
 
 
 class Field(NamedTuple):

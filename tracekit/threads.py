@@ -22,3 +22,15 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], jobs: int) 
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def made_ahead(items: Iterator[Item], jobs: int) -> Iterator[Item]:
+    """The items, none of which may be None. Each is made while the one before it is used."""
+    if jobs == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -42,4 +42,5 @@ READER = Reader(
     "Chrome-trace JSON (PyTorch, TensorFlow's timeline, JAX's trace.json, ONNX Runtime, Horovod)",
     _recognises,
     deferred(".assemble", __name__),
+    precedence=1,
 )

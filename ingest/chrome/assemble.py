@@ -18,8 +18,8 @@ from tracekit.readers import ReadOptions
 from tracekit.recording import Recording, Track
 from tracekit.strings import Strings
 
-from ..producers import Survey, interpret
-from . import chunks, extras
+from ..producers import Survey, interpret, mxnet, xla
+from . import chunks, extras, samples
 from .collect import collect
 from .pairs import pair_events
 
@@ -102,12 +102,12 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
     metadata = parts.pop("metadata")
     _name_tracks(recording, _number_tracks(recording, list(parts.values())), metadata)
     recording.events = parts.pop("events")
-    pair_events(recording)
+    pair_events(recording, mxnet.writes_pairs_together(recording))
     recording.flow_ends = extras.flow_ends(recording, parts.pop("flows"))
     if row_count(parts["counters"]):
         recording.counters = extras.counter_values(recording, parts["counters"])
     if isinstance(frames := recording.metadata.pop("stackFrames", None), dict) and frames:
-        extras.add_stacks(recording, frames)
+        samples.add_stacks(recording, frames, options)
 
     events = recording.events
     if "id" in events:
@@ -121,4 +121,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
     del events["phase"], events
 
     interpret(recording, Survey.of(recording, parts["memory"], record_count))
+    if recording.is_one_host:
+        recording.host = xla.host_in_log_folder(path)
+        recording.is_one_host = recording.host is not None
     return [recording]

@@ -1,13 +1,10 @@
-"""The parts of a Chrome trace beside its spans: flows, counters and sampled stacks."""
-
-from typing import Any
+"""The parts of a Chrome trace beside its spans: flows and counters."""
 
 import numpy as np
 
 from tracekit.arrays import MISSING, Array, Columns, select
 from tracekit.kernels.interning import NO_TEXT
 from tracekit.recording import FlowEnd, Recording
-from tracekit.schema import Kind
 from tracekit.strings import Strings
 
 from ..args import query_distinct, text_args
@@ -71,23 +68,3 @@ def counter_values(recording: Recording, counters: Columns) -> Columns:
     values["value"] = value.to_numpy(zero_copy_only=False)[member]
     recording.note("unusable_counter", values, np.isnan(values["value"]))
     return select(values, ~np.isnan(values["value"]))
-
-
-def add_stacks(recording: Recording, frames: dict[str, Any]) -> None:
-    events, strings = recording.events, recording.strings
-    frames = {key: frame for key, frame in frames.items() if isinstance(frame, dict)}
-    index = {key: position for position, key in enumerate(frames)}
-    recording.stacks = [
-        {
-            "stack_id": index[key],
-            "parent_id": index.get(str(frame.get("parent"))),
-            "name": str(frame.get("name", "")),
-            "category": str(frame["category"]) if "category" in frame else None,
-        }
-        for key, frame in frames.items()
-    ]
-    (keys,) = text_args(strings, events["args"], f"{OTHER_KEYS}.sf")
-    stack = events["stack"] = strings.evaluate(keys, lambda key: index.get(key, -1), np.int32)
-    nameless = recording.of_kind(Kind.SAMPLE) & (events["name"] == NO_TEXT) & (stack >= 0)
-    names = strings.add_all([frame["name"] for frame in recording.stacks])
-    events["name"][nameless] = names[stack[nameless]]

@@ -18,6 +18,8 @@ _KIND_OF_PHASE[list(b"bS(N")] = Kind.ASYNC
 _KIND_OF_PHASE[ord("P")] = Kind.SAMPLE
 # Instants, async steps, object snapshots, marks, memory dumps, clock syncs and linked ids.
 _KNOWN_PHASES = b"XBEbeSF()NDP" + b"iInTpORVvc="
+_END_OF_PHASE = np.zeros(256, np.uint8)
+_END_OF_PHASE[list(b"Bb(")] = list(b"Ee)")
 _LOSSES = ("broken_record", "missing_beginning", "skipped_text")
 
 
@@ -105,7 +107,25 @@ def _join_async(recording: Recording, begin_phases: bytes, end_phases: bytes) ->
     return np.concatenate([ends, more_ends])
 
 
-def pair_events(recording: Recording) -> None:
+def _join_neighbours(recording: Recording) -> Array:
+    """Close each begin whose end is the very next record. Returns those ends."""
+    events = recording.events
+    phase, start, begins = events["phase"], events["start"], _timed(events, b"Bb(")
+    begins = begins[begins + 1 < len(phase)]
+    fits = (phase[begins + 1] == _END_OF_PHASE[phase[begins]]) & (
+        start[begins + 1] >= start[begins]
+    )
+    for key in ("name", "track"):
+        fits &= events[key][begins] == events[key][begins + 1]
+    begins = begins[fits]
+    events["dur"][begins] = start[begins + 1] - start[begins]
+    ends: Array = begins + 1
+    _merge_args(recording, begins, ends)
+    phase[begins] = phase[ends] = ord("X")
+    return ends
+
+
+def pair_events(recording: Recording, together: bool) -> None:
     events = recording.events
     phase, dur = events["phase"], events["dur"]
     kind = events["kind"] = _KIND_OF_PHASE.take(phase)
@@ -115,7 +135,8 @@ def pair_events(recording: Recording) -> None:
     dur[(kind == Kind.INSTANT) | (kind == Kind.SAMPLE)] = 0
     recording.note("unknown_phase", events, ~is_any_of(phase, _KNOWN_PHASES))
 
-    ends = [_join_async(recording, *pair) for pair in ((b"bS(", b"eF)"), (b"N", b"D"))]
+    ends = [_join_neighbours(recording)] if together else []
+    ends += [_join_async(recording, *pair) for pair in ((b"bS(", b"eF)"), (b"N", b"D"))]
     if len(_with_phase(events, b"BE")):
         ends.append(_join_spans(recording))
     if len(dropped := np.concatenate(ends)):

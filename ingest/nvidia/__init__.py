@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from tracekit.diagnostics import Findings
-from tracekit.inputs.streams import as_utf8, open_bytes
+from tracekit.inputs.streams import as_utf8, head_bytes, open_bytes
 from tracekit.readers import Reader, Unreadable, deferred
 
 from . import printed_headers
@@ -15,17 +15,12 @@ from . import printed_headers
 _HEAD_BYTES = 1 << 20
 
 
-def _head(path: Path, size: int) -> bytes:
-    with open_bytes(path, Findings()) as stream:
-        return stream.read(size)
-
-
 def _is_database(path: Path) -> bool:
-    if _head(path, 16) != b"SQLite format 3\0":
+    if head_bytes(path, 16) != b"SQLite format 3\0":
         return False
     from .sqlite import open_database, profiler_of
 
-    if not re.search(rb"CREATE TABLE (StringIds|StringTable) ?\(", _head(path, _HEAD_BYTES)):
+    if not re.search(rb"CREATE TABLE (StringIds|StringTable) ?\(", head_bytes(path, _HEAD_BYTES)):
         with open_database(path, Findings()) as database:
             profiler_of(database)
     return True
@@ -46,7 +41,9 @@ def find_nsys(report: Path) -> str:
 
 
 def _is_closed_report(path: Path) -> bool:
-    return _head(path, 64).startswith(b"NVIDIA Tegra Profiler Report") and bool(find_nsys(path))
+    return head_bytes(path, 64).startswith(b"NVIDIA Tegra Profiler Report") and bool(
+        find_nsys(path)
+    )
 
 
 def _is_json_lines(path: Path) -> bool:
@@ -76,4 +73,5 @@ PRINTED = Reader(
     lambda path: bool(printed_headers.reports_in(path)),
     deferred(".printed", __name__),
     group=printed_headers.group_by_capture,
+    precedence=3,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from tracekit.arrays import MISSING, Array, Columns, GrowingColumns, Mask, select
 from tracekit.diagnostics import Findings
 from tracekit.joins import group_rows
-from tracekit.recording import Recording, Track
+from tracekit.recording import Fidelity, Recording, Track
 from tracekit.schema import DEVICE_WORK, Kind
 from tracekit.strings import Strings
 
@@ -174,7 +174,8 @@ class Capture:
         recording.producer = producer
         recording.tracks = [self._track(place) for place in self._places]
         recording.memory = self._memory.finish() or recording.memory
-        recording.totals, recording.is_excerpt = self.totals, not whole_capture
+        recording.totals = self.totals
+        recording.fidelity = Fidelity.CAPTURE if whole_capture else Fidelity.EXCERPT
         if events := self._events.finish():
             recording.events = events
             domains = {

@@ -1,14 +1,12 @@
 """Knows the tables that `nsys stats` and nvprof print by their header lines."""
 
-import codecs
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tracekit.diagnostics import Findings
-from tracekit.inputs.streams import as_utf8, open_bytes
+from tracekit.inputs.streams import text_blocks
 from tracekit.readers import Unreadable
 
 # A line of words alone, one of which is about time.
@@ -76,11 +74,6 @@ def parse_header(line: str) -> Header | None:
     if is_summary and "total" in names:  # the sizes of copies, not their times
         report = "other"
     return Header(report, separator, names, columns, units) if report else None
-
-
-def text_blocks(path: Path, findings: Findings) -> Iterator[str]:
-    with open_bytes(path, findings) as raw:
-        yield from codecs.iterdecode(as_utf8(raw).blocks(), "utf-8", "replace")
 
 
 def reports_in(path: Path) -> set[tuple[str, ...]]:

@@ -11,8 +11,9 @@ import polars as pl
 
 from tracekit.arrays import MISSING, Array
 from tracekit.diagnostics import Findings
+from tracekit.inputs.streams import text_blocks
 
-from .printed_headers import MAY_BE_HEADER, Header, parse_header, text_blocks
+from .printed_headers import MAY_BE_HEADER, Header, parse_header
 from .printed_numbers import TIME_UNITS, decimal_mark, read_numbers, size_units
 
 _BANNER = r'^"?\'?==(\d+|====)== '

@@ -2,13 +2,13 @@
 
 from tracekit.recording import Recording
 
-from . import horovod, jax, onnxruntime, plain, pytorch, pytorch_legacy, tensorflow
+from . import horovod, jax, mxnet, onnxruntime, plain, pyspy, pytorch, pytorch_legacy, tensorflow
 from .survey import Survey
 
 __all__ = ["Survey", "interpret"]
 
 # ONNX Runtime precedes PyTorch, whose oldest traces also have a category `Kernel`.
-_PRODUCERS = (onnxruntime, pytorch, pytorch_legacy, tensorflow, jax, horovod, plain)
+_PRODUCERS = (onnxruntime, pytorch, pytorch_legacy, tensorflow, jax, mxnet, horovod, pyspy, plain)
 
 
 def interpret(recording: Recording, survey: Survey) -> None:

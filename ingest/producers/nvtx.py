@@ -15,7 +15,7 @@ from tracekit.kernels.interning import NO_TEXT
 from tracekit.schema import Activity, Kind
 from tracekit.strings import Strings
 
-from . import jax, pytorch
+from . import pytorch, xla
 from .rules import Rule, within
 
 # The numbers differ in every label, so they are taken out before anything is done per label.
@@ -29,7 +29,7 @@ _LONGEST_LITERAL = 1 << 16
 RULES = [
     Rule(Kind.META, lane="pyprof_stack"),
     Rule(Kind.OP, r"(?:.*\.)?(.*)", lane="pyprof", op_type=r"\1"),
-    *within(jax.hlo_rules(Kind.OP), lane="xla_op"),
+    *within(xla.hlo_rules(Kind.OP), lane="xla_op"),
     Rule(
         Kind.ANNOTATION,
         r"Xla(Compile|Pass|Emit|Optimize|Autotun|BufferAssign|MemorySched|CreateGpuExec)",

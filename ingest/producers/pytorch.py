@@ -1,7 +1,6 @@
 """PyTorch's profiler (Kineto), from 2021 on, for CUDA and ROCm."""
 
 import json
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from tracekit.joins import group_rows
 from tracekit.recording import FlowEnd, Recording, Trait
 from tracekit.schema import DEVICE_WORK, Activity, Kind
 
+from ..args import whole_number
 from . import cuda
 from .rules import Rule, apply_rules, tracks_with, within
 from .survey import Survey
@@ -88,30 +88,26 @@ def recognises(survey: Survey) -> bool:
     return by_common or bool(survey.categories & _OWN_CATEGORIES) or "Spans" in survey.pids
 
 
-def _integer(value: Any, limit: int = 2**31) -> int | None:
-    return int(value) if re.fullmatch(r"[0-9]+", str(value)) and int(value) < limit else None
-
-
 def _device_row(found: dict[str, Any]) -> dict[str, Any]:
     major = found.get("computeMajor", found.get("major"))
     minor = found.get("computeMinor", found.get("minor"))
     return {
         "device": f"gpu:{found.get('id')}",
         "name": str(found.get("name") or "") or None,
-        "memory_bytes": _integer(found.get("totalGlobalMem"), 2**63),
+        "memory_bytes": whole_number(found.get("totalGlobalMem"), 2**63),
         "compute_capability": None if major is None else f"{major}.{minor}",
-        "sm_count": _integer(found.get("numSms", found.get("multiProcessorCount"))),
+        "sm_count": whole_number(found.get("numSms", found.get("multiProcessorCount"))),
         "properties": json.dumps(found, separators=(",", ":")),
     }
 
 
 def _read_header(recording: Recording) -> None:
     header = recording.metadata
-    recording.epoch_ns = _integer(header.get("baseTimeNanoseconds"), 2**62) or 0
+    recording.epoch_ns = whole_number(header.get("baseTimeNanoseconds"), 2**62) or 0
     recording.host = str(header["host_name"]) if header.get("host_name") else None
     if isinstance(job := header.get("distributedInfo"), dict):
-        recording.rank = _integer(job.get("rank"))
-        recording.world_size = _integer(job.get("world_size"))
+        recording.rank = whole_number(job.get("rank"))
+        recording.world_size = whole_number(job.get("world_size"))
     for key in ("deviceProperties", "computeProperties"):
         if isinstance(header.get(key), list):
             recording.devices += [_device_row(d) for d in header.pop(key) if isinstance(d, dict)]
@@ -135,7 +131,7 @@ def _name_streams(recording: Recording) -> None:
     for index in tracks_with(recording, *DEVICE_WORK, Kind.SYNC):
         track = recording.tracks[index]
         track.device = f"gpu:{track.pid}"
-        stream = _integer((track.tid or "").removeprefix("stream "))
+        stream = whole_number((track.tid or "").removeprefix("stream "))
         track.stream = None if stream is None else stream % _SYNC_TID_OFFSET
 
 

@@ -1,14 +1,14 @@
 """Tables of rules that turn a span's names into its kind and activity."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import Array
+from tracekit.arrays import MISSING, Array, Mask
 from tracekit.joins import group_rows
 from tracekit.recording import Recording, Trait
 from tracekit.schema import OP_KINDS, Activity, Kind
@@ -104,3 +104,11 @@ def lanes_of_tracks(recording: Recording, texts: Sequence[str | None]) -> Array:
 def tracks_with(recording: Recording, *kinds: Kind) -> list[int]:
     tracks = recording.events["track"][recording.of_kind(*kinds)]
     return [int(track) for track in np.flatnonzero(np.bincount(tracks))]
+
+
+def first_work(recording: Recording, among: Mask) -> frozenset[Hashable]:
+    """A landmark: when the first of those events started, and its name."""
+    start = np.where(among, recording.events["start"], MISSING)
+    rows = np.flatnonzero(start == start.min(initial=-MISSING - 1, where=start != MISSING))
+    names, _ = recording.strings.distinct(recording.events["name"][rows])
+    return frozenset([(int(start[rows[0]]), min(names))] if names else [])

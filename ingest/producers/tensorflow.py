@@ -2,22 +2,24 @@
 
 import json
 import re
+from typing import Any
 
 import numpy as np
 
-from tracekit.arrays import Array, no_rows
+from tracekit.arrays import Array, Mask, no_rows
 from tracekit.joins import group_rows, latest_match
 from tracekit.kernels.interning import NO_TEXT
-from tracekit.recording import Recording, Trait
+from tracekit.recording import Fidelity, Recording, Trait
 from tracekit.schema import DEVICE_WORK, Activity, Kind
 
 from ..args import text_args
 from . import cuda
-from .rules import Rule, apply_rules, lanes_of_tracks, within
+from .rules import Rule, apply_rules, first_work, lanes_of_tracks, within
 from .survey import Survey
 from .tensorflow_tensors import move_tensors_to_memory
 
 NAME = "tensorflow"
+SOURCE = "_SOURCE"  # the node at which the executor starts
 
 # Matched against op types. The executor runs nodes side by side, so they never nest.
 OP_RULES = [
@@ -55,7 +57,12 @@ def _lane(process: str) -> str:
     return next((lane for lane, pattern in _LANES.items() if re.search(pattern, process)), "other")
 
 
-def _device(process: str | None) -> str | None:
+def is_device_listing(device: str) -> bool:
+    """Whether its nodes are named `node:Type` by the device's tracer, not by the executor."""
+    return _lane(f"{device} Compute") != "host"
+
+
+def device_of(process: str | None) -> str | None:
     found = _DEVICE.search(process or "")
     return found and f"{found[1].lower()}:{found[2]}"
 
@@ -80,21 +87,16 @@ def _count_gpu_work_once(recording: Recording, node: Array, lanes: Array) -> Non
         lanes[repeats] = strings.add("copy")
 
 
-def _add_graph(recording: Recording, ops: Array) -> None:
-    events, strings = recording.events, recording.strings
-    for row in ops[group_rows(events["name"][ops])[1]].tolist():
-        name = strings[events["name"][row]]
-        device = _device(recording.tracks[events["track"][row]].process)
-        op_type = strings[events["op_type"][row]]
-        recording.graph_nodes.append({"name": name, "op_type": op_type, "device": device})
-        for key, source in json.loads(strings[events["args"][row]] or "{}", parse_int=str).items():
-            slot = re.fullmatch(r"input(\d{1,9})", key, re.A)
-            found = re.fullmatch(r"(\^?)(.+?)(?::(\d{1,9}))?", str(source), re.A)
-            if slot and found:
-                output = None if found[1] else int(found[3] or 0)
-                edge = {"from_node": found[2], "to_node": name, "output": output}
-                recording.graph_edges.append({**edge, "input": int(slot[1])})
-    # An input from another device passes through a receiving node, named `<source>/_<number>`.
+def graph_edge(source: str, node: str, slot: int) -> dict[str, Any] | None:
+    """An input is `name`, `name:output` or, for a control dependency, `^name`."""
+    if not (found := re.fullmatch(r"(\^?)(.+?)(?::(\d{1,9}))?", source, re.A)):
+        return None
+    output = None if found[1] else int(found[3] or 0)
+    return {"from_node": found[2], "to_node": node, "output": output, "input": slot}
+
+
+def skip_receivers(recording: Recording) -> None:
+    """An input from another device passes through a receiving node, `<source>/_<number>`."""
     nodes = {node["name"] for node in recording.graph_nodes}
     for edge in recording.graph_edges:
         source = re.sub(r"/_\d+$", "", edge["from_node"])
@@ -102,24 +104,38 @@ def _add_graph(recording: Recording, ops: Array) -> None:
             edge["from_node"] = source
 
 
+def _add_graph(recording: Recording, ops: Array) -> None:
+    events, strings = recording.events, recording.strings
+    for row in ops[group_rows(events["name"][ops])[1]].tolist():
+        name, process = strings[events["name"][row]], recording.tracks[events["track"][row]].process
+        node = {
+            "name": name,
+            "op_type": strings[events["op_type"][row]],
+            "device": device_of(process),
+        }
+        types = process and json.dumps([process.removesuffix(" Compute").lower()])
+        recording.graph_nodes.append(node | {"types": types})
+        for key, source in json.loads(strings[events["args"][row]] or "{}", parse_int=str).items():
+            slot = re.fullmatch(r"input(\d{1,9})", key, re.A)
+            if slot and (edge := graph_edge(str(source), name, int(slot[1]))):
+                recording.graph_edges.append(edge)
+    skip_receivers(recording)
+
+
 def _node_name(label: str) -> str:
     """Newer versions label GPU work `node:Type#id=7#@@kernel`."""
     return re.split(r"@@|#|:(?=[A-Z_]\w*(?:$|[#@]))", label)[0]
 
 
-def interpret(recording: Recording, survey: Survey) -> None:
+def interpret_nodes(recording: Recording, node: Array, op_type: Array, is_node: Mask) -> None:
     events, strings = recording.events, recording.strings
     track_lanes = [_lane(track.process or "") for track in recording.tracks]
     for track, lane in zip(recording.tracks, track_lanes, strict=True):
         if lane in _LISTINGS:
             stream = re.search(_LISTINGS["stream"], track.process or "")
-            track.device, track.stream = _device(track.process), stream and int(stream[1][:18])
+            track.device, track.stream = device_of(track.process), stream and int(stream[1][:18])
 
-    node, op_type = text_args(strings, events["args"], "name", "op")
-    is_node = recording.of_kind(Kind.SPAN) & (node != NO_TEXT)
     lanes = lanes_of_tracks(recording, track_lanes)
-    op_type = np.where(is_node & (op_type != NO_TEXT), op_type, events["name"])
-    node = np.where(is_node, node, events["name"])
     _count_gpu_work_once(recording, node, lanes)
     events["name"] = op_type  # the rules speak of op types
     apply_rules(recording, _RULES, lanes)
@@ -136,5 +152,15 @@ def interpret(recording: Recording, survey: Survey) -> None:
     events["launcher"][work] = latest_match(
         ops, node, events["start"], node[work], events["start"][work]
     )
-    _add_graph(recording, ops)
+
+
+def interpret(recording: Recording, survey: Survey) -> None:
+    events, strings = recording.events, recording.strings
+    node, op_type = text_args(strings, events["args"], "name", "op")
+    is_node = recording.of_kind(Kind.SPAN) & (node != NO_TEXT)
+    op_type = np.where(is_node & (op_type != NO_TEXT), op_type, events["name"])
+    interpret_nodes(recording, np.where(is_node, node, events["name"]), op_type, is_node)
+    _add_graph(recording, np.flatnonzero(recording.of_kind(Kind.OP)))
+    recording.fidelity = Fidelity.EXCERPT  # of a RunMetadata
+    recording.landmarks = first_work(recording, is_node & (node != strings.add(SOURCE)))
     move_tensors_to_memory(recording)

@@ -5,13 +5,18 @@ import re
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, follow, no_rows, select
+from tracekit.arrays import MISSING, NO_ROW, Array, select
 from tracekit.joins import latest_match
 from tracekit.kernels.interning import NO_TEXT
 from tracekit.recording import Recording
 from tracekit.schema import Kind
 
 from ..args import text_args
+
+_TYPE_NAMES = """FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32
+    BFLOAT16 QINT16 QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64 FLOAT8_E5M2
+    FLOAT8_E4M3FN FLOAT8_E4M3FNUZ FLOAT8_E4M3B11FNUZ FLOAT8_E5M2FNUZ INT4 UINT4 INT2 UINT2"""
+DATA_TYPES = {number: f"DT_{name}" for number, name in enumerate(_TYPE_NAMES.split(), 1)}
 
 
 def _field(description: str, name: str) -> str | None:
@@ -29,14 +34,14 @@ def _shape(description: str) -> str:
     return json.dumps([int(size) for size in re.findall(r"\bsize: (-?[0-9]{1,18})", description)])
 
 
-def _device(allocator: str) -> str:
+def allocator_device(allocator: str) -> str:
     if re.search(r"(?i)host|cpu", allocator) or not re.search(r"(?i)gpu", allocator):
         return "cpu"
     number = re.search(r"\d+", allocator)
     return f"gpu:{number[0] if number else 0}"
 
 
-def _in_use(allocator: Array, time: Array, size: Array) -> Array:
+def bytes_in_use(allocator: Array, time: Array, size: Array) -> Array:
     order = np.lexsort((time, allocator))
     running = np.cumsum(size[order])
     first = np.searchsorted(allocator[order], allocator[order])
@@ -67,7 +72,7 @@ def move_tensors_to_memory(recording: Recording) -> None:
         "track": events["track"][lives],
         "tensor": events["name"][lives],
         "allocator": allocator,
-        "device": strings.rewrite(allocator, _device),
+        "device": strings.rewrite(allocator, allocator_device),
         "size_bytes": strings.evaluate(
             described, lambda t: _number(t, "requested_bytes", 0), np.int64
         ),
@@ -83,12 +88,11 @@ def move_tensors_to_memory(recording: Recording) -> None:
     frees["owner"][:] = NO_ROW
     memory = {name: np.concatenate([allocations[name], frees[name]]) for name in allocations}
     memory = select(memory, memory["allocator"] != NO_TEXT)
-    memory["allocated_bytes"] = _in_use(memory["allocator"], memory["start"], memory["size_bytes"])
+    memory["allocated_bytes"] = bytes_in_use(
+        memory["allocator"], memory["start"], memory["size_bytes"]
+    )
 
     kept = np.ones(len(start), bool)
     kept[lives] = kept[found] = False
-    new_row = no_rows(len(start))
-    new_row[kept] = np.arange(np.count_nonzero(kept))
-    recording.events, recording.memory = select(events, kept), memory
-    recording.events["launcher"] = follow(recording.events["launcher"], new_row)
-    memory["owner"] = follow(memory["owner"], new_row)
+    recording.memory = memory
+    recording.keep_events(kept)

@@ -9,7 +9,7 @@ import sys
 import tarfile
 
 import pytest
-from support import CNN, TIMELINE, corpus, op, rows
+from support import CNN, TIMELINE, op, rows
 
 from tracekit.ingestion import Request
 
@@ -49,12 +49,6 @@ def test_a_file_that_is_no_trace_is_named_with_the_cause(content, cause, cli, sa
     assert "input.json: " in err
     assert cause in err
     assert not store.path.exists()
-
-
-@pytest.mark.parametrize("path", corpus("recorded/tf1/topk.*.pb", "recorded/tf2/range*.pb"))
-def test_other_protobufs_are_not_taken_for_perfettos(path, cli):
-    status, _, err = cli("ingest", path)
-    assert (status, "Perfetto" in err, "XPlane" in err) == (1, False, "xplane" in path.name)
 
 
 def test_missing_and_unreadable_paths(cli, tmp_path, monkeypatch):

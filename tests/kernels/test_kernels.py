@@ -134,3 +134,14 @@ def test_interning_survives_growth_and_pickling(texts):
     assert strings.add_all(texts).tolist() == ids.tolist()
     assert strings.to_arrow(ids).to_pylist() == texts
     assert len(set(ids.tolist())) == len(set(texts))
+
+
+@given(st.lists(st.tuples(*[st.integers(-1, 5)] * 3), min_size=6, max_size=6))
+def test_inherit_labels_takes_the_first_source_that_has_one(rows):
+    first, second, labels = (np.array(column, np.int32) for column in zip(*rows, strict=True))
+    plain = labels.tolist()
+    for row in range(6):
+        offers = [plain[row], *(plain[source] for source in rows[row][:2] if source >= 0)]
+        plain[row] = next((label for label in offers if label >= 0), -1)
+    spans.inherit_labels(np.arange(6, dtype=np.int32), first, second, labels)
+    assert labels.tolist() == plain

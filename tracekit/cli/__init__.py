@@ -59,6 +59,8 @@ def _start_quickly() -> None:
     gc.disable()
     # Nothing here multiplies matrices, so BLAS needs no threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps what it frees, and numpy cannot use it.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.meta_path.insert(0, _HideUnusedLibraries())
 
 

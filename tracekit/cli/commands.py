@@ -82,12 +82,18 @@ def ingest(
     ] = False,
     strict: opt.StrictOption = False,
     step_marker: opt.StepMarkerOption = None,
+    sample_rate: opt.SampleRateOption = None,
     jobs: opt.JobsOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
     """Convert traces into one run of the store."""
-    reading = {"strict": strict, "step_marker": step_marker, "jobs": jobs}
+    reading = {
+        "strict": strict,
+        "step_marker": step_marker,
+        "sample_rate": sample_rate,
+        "jobs": jobs,
+    }
     made = _ingest(_store(context, store), paths, run=run, replace=replace, **reading)._manifest
     ranks = f" on {len(made.ranks):,} ranks" if len(made.ranks) > 1 else ""
     events = f"{made.event_count:,} event{'s' * (made.event_count != 1)}"
@@ -109,6 +115,9 @@ def report(
     order_by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Sort the main table by this column.")
     ] = None,
+    skip_first: Annotated[
+        int, typer.Option(metavar="N", help="stats: leave out the first calls of each name.")
+    ] = 0,
     limit: opt.LimitOption = None,
     table: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this table. For csv: the first.")
@@ -117,6 +126,7 @@ def report(
     output: opt.OutputOption = None,
     strict: opt.StrictOption = False,
     step_marker: opt.StepMarkerOption = None,
+    sample_rate: opt.SampleRateOption = None,
     jobs: opt.JobsOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
@@ -125,15 +135,24 @@ def report(
     find_view(view)  # before a long ingest
     runs = _store(context, store)
     if paths:
-        chosen = _ingest(runs, paths, run=run, strict=strict, step_marker=step_marker, jobs=jobs)
-    elif step_marker is not None:
-        raise typer.BadParameter(
-            "it applies to an ingest: give the trace", param_hint="--step-marker"
+        chosen = _ingest(
+            runs,
+            paths,
+            run=run,
+            strict=strict,
+            step_marker=step_marker,
+            sample_rate=sample_rate,
+            jobs=jobs,
         )
+    elif step_marker is not None or sample_rate is not None:
+        option = "--sample-rate" if step_marker is None else "--step-marker"
+        raise typer.BadParameter("it applies to an ingest: give the trace", param_hint=option)
     else:
         chosen = runs.run(run)
     rows = row_limit(limit, format)
-    result = chosen.report(view, rank=rank, step=step, limit=rows, order_by=order_by)
+    result = chosen.report(
+        view, rank=rank, step=step, limit=rows, order_by=order_by, skip_first=skip_first
+    )
     emit(result._document.only(table), format, output)
 
 

@@ -87,6 +87,12 @@ StepMarkerOption = Annotated[
     str | None,
     typer.Option("--step-marker", metavar="REGEX", help="Spans whose name matches are the steps."),
 ]
+SampleRateOption = Annotated[
+    float | None,
+    typer.Option(
+        "--sample-rate", metavar="HZ", help="For samples that state no rate. Default: 100."
+    ),
+]
 JobsOption = Annotated[
     int | None,
     typer.Option("--jobs", min=1, metavar="N", help="Threads to ingest with. Default: every core."),

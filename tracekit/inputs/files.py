@@ -17,7 +17,7 @@ from tracekit.inputs.streams import is_compressed, open_bytes
 from tracekit.readers import Reader, Unreadable, installed_readers
 
 _SUFFIXES = re.compile(
-    r"(\.(pt|trace|timeline|sqlite|nsys-rep|qdrep|nvvp|nvprof|csv|json|jsonl|ndjson|txt|gz|gzip|zst|zstd))+$",
+    r"(\.(pt|trace|timeline|xplane|pb|pbtxt|prof|pstats|speedscope|sqlite|nsys-rep|qdrep|nvvp|nvprof|csv|json|jsonl|ndjson|txt|gz|gzip|zst|zstd))+$",
     re.I,
 )
 _RANK_NAMES = [
@@ -39,8 +39,12 @@ class Source:
 
     @property
     def rank_in_name(self) -> int | None:
-        found = next(filter(None, (rank.search(self.path.name) for rank in _RANK_NAMES)), None)
-        return int(found[1]) if found else None
+        return rank_in_name(self.path)
+
+
+def rank_in_name(path: Path) -> int | None:
+    found = next(filter(None, (rank.search(path.name) for rank in _RANK_NAMES)), None)
+    return int(found[1]) if found else None
 
 
 class _Refusal(InputError):
@@ -55,7 +59,7 @@ def printable(path: Path | str) -> str:
 
 
 def _what_would_work() -> str:
-    formats = "; ".join(reader.description for reader in installed_readers() if reader.description)
+    formats = "; ".join(sorted(filter(None, (r.description for r in installed_readers()))))
     return f"tracekit reads {formats}; plain or compressed with gzip or zstd."
 
 
@@ -123,11 +127,15 @@ def _files_under(folder: Path, store: Path) -> Iterator[Path]:
             yield Path(parent)
             continue
         inside = (name for name in folders if Path(parent, name).resolve() != store.resolve())
-        folders[:] = sorted((name for name in inside if not name.startswith(".")), key=_natural)
-        yield from (Path(parent, n) for n in sorted(files, key=_natural) if not n.startswith("."))
+        folders[:] = sorted(
+            (name for name in inside if not name.startswith(".")), key=natural_order
+        )
+        yield from (
+            Path(parent, n) for n in sorted(files, key=natural_order) if not n.startswith(".")
+        )
 
 
-def _natural(name: str) -> list[str]:
+def natural_order(name: str) -> list[str]:
     """Sorts step2 before step10."""
     return [piece.zfill(30) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
 
@@ -138,7 +146,9 @@ def _gather(given: Path, store: Path) -> list[Path] | None:
         return list(_files_under(given, store))
     if os.path.lexists(given) or not re.search(r"[*?[]", str(given)):
         return None
-    matches = [Path(match) for match in sorted(glob.glob(str(given), recursive=True), key=_natural)]
+    matches = [
+        Path(match) for match in sorted(glob.glob(str(given), recursive=True), key=natural_order)
+    ]
     if not matches:
         raise InputError(f"{printable(given)}: no file matches this pattern")
     return [file for m in matches for file in (_files_under(m, store) if m.is_dir() else [m])]
@@ -167,6 +177,12 @@ def find_sources(paths: Sequence[Path], store: Path) -> tuple[list[Source], list
             raise InputError(f"{printable(given)}: holds no trace. {_what_would_work()}{listing}")
         for source in found:
             sources.setdefault(source.path.resolve(), source)
+    for source in list(sources.values()):
+        for path in source.reader.converted_to(source.path):
+            if copy := sources.pop(path.resolve(), None):
+                findings = Findings()
+                findings.add("duplicate_recording", detail=f"{printable(source.path.name)} is used")
+                skipped += findings.rows(printable(copy.path))
     return list(sources.values()), skipped
 
 

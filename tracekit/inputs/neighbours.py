@@ -16,13 +16,6 @@ _SIGNS = {
     rb"BZh\d|\xfd7zXZ|\x04\x22\x4d\x18": f"it is compressed with neither gzip nor zstd; {_UNPACK}",
     rb"\x80[\x02-\x05]": f"it is a Python pickle, such as a memory snapshot, {_NOT_YET}",
     rb"(?i)\s*<(!doctype html|html)": "it is a web page; save the trace itself",
-    rb".{0,200}speedscope\.app": f"it is a speedscope profile, {_NOT_YET}",
-    rb"\x0a.{1,5}(\x08.{1,10})?\x12.(/host:|/device:|Task Environment)": (
-        f"it is an XPlane protobuf, {_NOT_YET}; ingest the trace.json.gz beside it"
-    ),
-    rb"\x0a.{1,5}\x0a.{1,5}\x0a./(job|device|[cg]pu):": (
-        "it is a TensorFlow RunMetadata protobuf; save it with timeline.Timeline as JSON"
-    ),
 }
 _PERFETTO = "it is a Perfetto protobuf trace; convert it with: traceconv json FILE trace.json"
 
@@ -31,9 +24,6 @@ def _is_packet_stream(head: bytes) -> bool:
     """Perfetto writes packets one after another, each as protobuf field 1 with a length."""
     at = packets = 0
     while found := re.compile(rb"\x0a([\x80-\xff]{0,4}[\0-\x7f])").match(head, at):
-        # A GraphDef is such a list too, but each of its items starts with a name and an op.
-        if re.compile(rb"\x0a.[\w./-]+\x12", re.S).match(head, found.end()):
-            return False
         at = found.end() + sum((byte & 0x7F) << (7 * i) for i, byte in enumerate(found[1]))
         packets += 1
     is_text = head.decode("latin-1").translate({9: 32, 10: 32, 13: 32}).isprintable()

@@ -144,6 +144,11 @@ def open_bytes(
         yield Stream(fill)
 
 
+def head_bytes(path: Path, size: int = 1 << 16) -> bytes:
+    with open_bytes(path, Findings()) as stream:
+        return stream.read(size)
+
+
 @contextmanager
 def plain_file(path: Path, findings: Findings) -> Iterator[Path]:
     """For a library that wants a path: the file itself, or a decompressed copy for the while."""
@@ -166,3 +171,13 @@ def as_utf8(stream: Stream) -> Stream:
         return stream
     text = codecs.iterdecode(stream.blocks(), encoding, "replace")
     return _stream_of(piece.encode() for piece in text)
+
+
+def text_blocks(path: Path, findings: Findings) -> Iterator[str]:
+    with open_bytes(path, findings) as raw:
+        yield from codecs.iterdecode(as_utf8(raw).blocks(), "utf-8", "replace")
+
+
+def head_text(path: Path, size: int = 1 << 16) -> str:
+    with open_bytes(path, Findings()) as raw:
+        return as_utf8(raw).read(size).decode(errors="replace")

@@ -93,6 +93,15 @@ def add_up_subtrees(parent: Array, values: Array) -> None:
             values[parent[row]] += values[row]
 
 
+@kernel
+def inherit_labels(rows: Array, first: Array, second: Array, labels: Array) -> None:
+    """In order, give each of `rows` the label of its `first` source, else that of its `second`."""
+    for index in range(len(rows)):
+        for source in (first[index], second[index]):
+            if labels[rows[index]] == NO_ROW and source != NO_ROW:
+                labels[rows[index]] = labels[source]
+
+
 @inline
 def _pop_down_to(partner: Array, top: int, floor: int, verdict: int) -> None:
     while top != floor:

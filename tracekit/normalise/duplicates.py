@@ -8,16 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import MISSING, Mask
+from tracekit.arrays import MISSING, Mask, row_count
 from tracekit.normalise.ranks import Window
-from tracekit.recording import Recording
+from tracekit.recording import Fidelity, Recording
 from tracekit.schema import DEVICE_WORK, OP_KINDS, Activity, Kind
+
+_COUNTER = "counter"
+_RANGES = {kind.name.lower() for kind in OP_KINDS}
 
 
 class Contents(NamedTuple):
     """What must be remembered of a recording while it waits on disk."""
 
-    is_excerpt: bool
+    fidelity: Fidelity
+    landmarks: frozenset[Hashable]
+    summed_kinds: set[str]  # in its totals
     kinds: set[str]
     device_events: int
     calls: Counter[str]  # by kind, in its events or its totals
@@ -28,32 +33,43 @@ def contents_of(recording: Recording) -> Contents:
     calls = Counter({kind.name.lower(): counts[kind] for kind in Kind if counts[kind]})
     kinds = set(calls)
     for row in recording.totals:
-        calls[row["kind"]] += 0 if row["kind"] in kinds else row["calls"] or 0
+        calls[row["kind"]] += 0 if row["kind"] in kinds else row.get("calls") or 0
     calls["range"] = sum(calls[kind.name.lower()] for kind in OP_KINDS)
     device_events = sum(counts[kind] for kind in DEVICE_WORK)
-    return Contents(recording.is_excerpt, kinds, device_events, calls)
+    kinds |= {_COUNTER} if row_count(recording.counters) else set()
+    summed = {row["kind"] for row in recording.totals}
+    summed |= {_COUNTER} if recording.counter_totals else set()
+    return Contents(recording.fidelity, recording.landmarks, summed, kinds, device_events, calls)
 
 
-def mark_excerpts(captures: list[list[tuple[Window, Contents]]]) -> None:
-    """A printed report with just as many kernels, calls or ranges as a capture came from it."""
+Capture = list[tuple[Window, Contents]]
 
-    def count(capture: list[tuple[Window, Contents]], kind: str) -> int:
+
+def _came_from(excerpt: Capture, whole: Capture) -> bool:
+    """It has the capture's landmarks or, with none, just as many kernels, calls or ranges."""
+
+    def count(capture: Capture, kind: str) -> int:
         return sum(contents.calls[kind] for _, contents in capture)
 
-    wholes = [capture for capture in captures if not capture[0][1].is_excerpt]
-    for excerpt in (capture for capture in captures if capture[0][1].is_excerpt):
-        kind = next((kind for kind in ("kernel", "api", "range") if count(excerpt, kind)), "")
-        window = excerpt[0][0]
-        for whole in wholes if kind else ():
-            source = whole[0][0]
-            # A report prints no rank, so only one in its file's name can rule a capture out.
-            may_match = window.rank <= 0 or window.rank == source.rank
-            same_count = count(whole, kind) == count(excerpt, kind)
-            if may_match and source.producer == window.producer and same_count:
-                window.findings.add("duplicate_recording", detail=f"{source.file_name} is used")
-                for part, _ in excerpt:
-                    part.is_duplicate, part.rank = True, max(part.rank, 0)
-                break
+    (window, contents), (source, fuller) = excerpt[0], whole[0]
+    if contents.fidelity >= fuller.fidelity or source.producer != window.producer:
+        return False
+    if contents.landmarks:
+        return contents.landmarks <= fuller.landmarks
+    kind = next((kind for kind in ("kernel", "api", "range") if count(excerpt, kind)), None)
+    # A report prints no rank, so only one in its file's name can rule a capture out.
+    may_match = window.rank <= 0 or window.rank == source.rank
+    return kind is not None and may_match and count(whole, kind) == count(excerpt, kind)
+
+
+def mark_excerpts(captures: list[Capture]) -> None:
+    fullest_first = sorted(captures, key=lambda capture: -capture[0][1].fidelity)
+    for excerpt in (c for c in captures if c[0][1].fidelity < Fidelity.CAPTURE):
+        if whole := next((whole for whole in fullest_first if _came_from(excerpt, whole)), None):
+            used = whole[0][0].file_name
+            excerpt[0][0].findings.add("duplicate_recording", detail=f"{used} is used")
+            for part, _ in excerpt:
+                part.is_duplicate, part.rank = True, max(part.rank, 0)
 
 
 def fingerprint(recording: Recording) -> Hashable:
@@ -72,6 +88,8 @@ def fingerprint(recording: Recording) -> Hashable:
         tracks = [recording.tracks[index] for index in np.unique(events["track"][spans])]
         threads = frozenset((track.pid, track.tid) for track in tracks)
         return *sums(spans), recording.epoch_ns, hash((names, threads))
+    if not recording.has_clock and row_count(events):
+        return tuple(recording.strings.distinct(events["args"])[0]), events["dur"].tobytes()
     return repr(recording.totals) if recording.totals else uuid.uuid4()
 
 
@@ -79,7 +97,7 @@ class Overlaps:
     """What each of a rank's recordings must leave to the others."""
 
     def __init__(self, recordings: list[tuple[Window, Contents]]) -> None:
-        self._timeline_kinds = {kind for _, contents in recordings for kind in contents.kinds}
+        self._recordings = recordings
         self._fuller: dict[int, str] = {}
         on_device = [pair for pair in recordings if pair[1].device_events]
         if len({window.producer for window, _ in on_device}) > 1:
@@ -89,10 +107,26 @@ class Overlaps:
                 if fuller.producer != other.producer and max(starts) < min(ends):
                     self._fuller.setdefault(id(other), fuller.file_name)
 
+    def _kinds_elsewhere(self, recording: Recording) -> set[str]:
+        kinds: set[str] = set()
+        for window, other in self._recordings:
+            same_producer = window.producer == recording.producer
+            more_exact = same_producer and other.fidelity > recording.fidelity
+            kinds |= other.kinds | (other.summed_kinds if more_exact else set())
+            # A printed table does not tell an op from an annotation.
+            kinds |= _RANGES if same_producer and other.kinds & _RANGES else set()
+        return kinds - {"sample"}  # a sample's time is only ever in the totals
+
     def remove_from(self, recording: Recording, window: Window) -> None:
-        totals = [row for row in recording.totals if row["kind"] not in self._timeline_kinds]
+        elsewhere = self._kinds_elsewhere(recording)
+        totals = [row for row in recording.totals if row["kind"] not in elsewhere]
         window.findings.add("duplicate_totals", len(recording.totals) - len(totals))
+        if recording.totals and not totals and not row_count(recording.events):
+            recording.callers, recording.stacks = [], []
         recording.totals = totals
+        if _COUNTER in elsewhere:
+            window.findings.add("duplicate_totals", len(recording.counter_totals))
+            recording.counter_totals, recording.memory_totals = [], []
         # Two profilers that ran at once, such as TensorFlow's and nvprof, saw the same kernels.
         if used := self._fuller.get(id(window)):
             work = recording.of_kind(*DEVICE_WORK)

@@ -86,6 +86,8 @@ def _clear_strays(recording: Recording) -> None:
 def settle_extent(recording: Recording) -> Extent | None:
     """The recording's first and last instant, or None if it has no times."""
     events = recording.events
+    if not recording.has_clock:
+        return None
     for table in recording.timed_tables:
         recording.note("missing_time", table, table["start"] == MISSING)
     starts = _start_range(recording)

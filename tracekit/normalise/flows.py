@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.arrays import MISSING, Array, Columns, select
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, row_count, select
 from tracekit.joins import group_rows
 from tracekit.normalise.timeline import Timeline
 from tracekit.recording import FlowEnd
@@ -19,6 +19,18 @@ def _arrows(ends: Columns) -> tuple[Array, Array]:
     tail, head = order[:-1], order[1:]
     joined = (flow[tail] == flow[head]) & ~is_last[tail] & ~is_first[head]
     return tail[joined], head[joined]
+
+
+def _placed_links(timeline: Timeline) -> Columns:
+    links, events = timeline.recording.links, timeline.events
+    links = select(links, (links["from"] != NO_ROW) & (links["to"] != NO_ROW))
+    tail = links["from"]
+    links["start"], links["end"] = events["start"][tail], events["start"][links["to"]]
+    # A mark of the profiler's stands for the span that was running.
+    marks = np.flatnonzero(events["kind"][tail] == Kind.META)
+    time = links["start"][marks]
+    tail[marks] = timeline.enclosing(timeline.nested, events["track"][tail[marks]], time, time)
+    return links
 
 
 def bind_flows(timeline: Timeline) -> None:
@@ -44,3 +56,6 @@ def bind_flows(timeline: Timeline) -> None:
         "start": time[tail],
         "end": time[head],
     }
+    if row_count(recording.links):
+        links = _placed_links(timeline)
+        timeline.flows = {n: np.concatenate([timeline.flows[n], links[n]]) for n in links}

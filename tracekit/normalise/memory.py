@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, Mask, no_rows, row_count
+from tracekit.arrays import MISSING, NO_ROW, Array, Mask, follow, no_rows, row_count
 from tracekit.kernels.spans import add_up_subtrees
 from tracekit.normalise.timeline import Timeline
 from tracekit.recording import Trait
@@ -29,6 +29,14 @@ def _running_spans(timeline: Timeline, spans: Mask) -> Array:
         inner = timeline.enclosing(timeline.nested, track, time[lost], time[lost])
         owner[lost] = np.where(inner == NO_ROW, outer, inner)
     return owner
+
+
+def _ops_on_own_thread(timeline: Timeline) -> Array:
+    """For each memory event, the innermost op around it, else the innermost span."""
+    memory, time = timeline.recording.memory, timeline.recording.memory["start"]
+    span = timeline.enclosing(timeline.nested, memory["track"], time, time)
+    op = follow(span, timeline.nearest(timeline.recording.of_kind(Kind.OP)))
+    return np.where(op == NO_ROW, span, op)
 
 
 def _by_time(timeline: Timeline, spans: Mask, sizes: Array) -> tuple[Array, Array]:
@@ -59,14 +67,18 @@ def credit_memory(timeline: Timeline) -> None:
     if not row_count(memory):
         memory["owner"] = no_rows(0)
         return
-    spans = recording.of_kind(*OP_KINDS, Kind.API, Kind.SPAN) & timeline.timed
-    credit = _by_owner if "owner" in memory else _by_time
-    if "owner" not in memory:
+    spans = recording.of_kind(*OP_KINDS, Kind.API, Kind.SPAN)
+    spans &= timeline.timed | (not recording.has_clock)
+    credit = _by_owner if "owner" in memory or recording.memory_by_thread else _by_time
+    if recording.memory_by_thread:
+        memory["owner"] = _ops_on_own_thread(timeline)
+    elif "owner" not in memory:
         memory["owner"] = _running_spans(timeline, spans)
+    sizes = np.where(memory["size_bytes"] == MISSING, 0, memory["size_bytes"])
     on_host = recording.strings.matches(memory["device"], "cpu")
     for side, picked in (("host", on_host), ("device", ~on_host)):
         if picked.any():
-            own, total = credit(timeline, spans, np.where(picked, memory["size_bytes"], 0))
+            own, total = credit(timeline, spans, np.where(picked, sizes, 0))
             own[~spans] = total[~spans] = MISSING
             timeline.events[f"self_{side}_bytes"] = own
             timeline.events[f"total_{side}_bytes"] = total

@@ -20,9 +20,10 @@ def nest(timeline: Timeline) -> None:
     for tree in (timeline.nested, frames):
         overlaps = nest_spans(np.flatnonzero(tree), track, start, end, parent, self_time)
         recording.findings.add("overlapping_spans", overlaps)
+    _return_time_to_owners(timeline)
     self_time[recording.of_kind(Kind.META) | recording.with_trait(Trait.DETACHED)] = 0
     # A span with no start has lost its place in the tree, and its time still counts in the others.
-    unplaced = ~timeline.timed & ~recording.of_kind(*DEVICE_WORK)
+    unplaced = ~timeline.timed & ~recording.of_kind(*DEVICE_WORK) & recording.has_clock
     self_time[(events["dur"] == MISSING) | unplaced] = MISSING
     events["counted"] = ~(_repeats_its_parent(timeline) | recording.with_trait(Trait.UNCOUNTED))
 
@@ -35,6 +36,16 @@ def nest(timeline: Timeline) -> None:
         events["frame"][rows] = timeline.enclosing(frames, track[rows], start[rows], end[rows])
 
 
+def _return_time_to_owners(timeline: Timeline) -> None:
+    recording, self_time = timeline.recording, timeline.events["self_ns"]
+    if (owns := recording.with_trait(Trait.OWNS_ITS_SPANS)).any():
+        rows = np.flatnonzero(recording.of_kind(Kind.API, Kind.SPAN))
+        ops = timeline.nearest(recording.of_kind(*OP_KINDS))[rows]
+        owned = (ops != NO_ROW) & owns[ops]
+        np.add.at(self_time, ops[owned], self_time[rows[owned]])
+        self_time[rows[owned]] = 0
+
+
 def _repeats_its_parent(timeline: Timeline) -> Mask:
     """An op that is the only child of one of its own name is the same call, dispatched again."""
     parent, name = timeline.events["parent"], timeline.events["name"]
@@ -43,5 +54,6 @@ def _repeats_its_parent(timeline: Timeline) -> Mask:
         (name == name.take(parent)) & (parent != NO_ROW) & timeline.recording.of_kind(*OP_KINDS)
     )
     rows = np.flatnonzero(repeats)
-    repeats[rows] = children[parent[rows]] == 1
+    op_type = timeline.events["op_type"]
+    repeats[rows] = (children[parent[rows]] == 1) & (op_type[rows] == op_type[parent[rows]])
     return np.asarray(repeats)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tracekit.diagnostics import Findings
+from tracekit.inputs.files import natural_order
 from tracekit.normalise.extent import Extent
 
 UNNUMBERED = -1
@@ -25,6 +26,7 @@ class Window:
     findings: Findings
     capture: Hashable  # the ranks of one capture share a clock
     producer: str | None
+    host: str | None  # if it is to be ranked by its host
     clock_offset_ns: int = 0
     shift_ns: int = 0  # from the file's clock to the run's
     lane: int = 0  # a rank's files that overlap in time share no tracks
@@ -45,6 +47,26 @@ def number_processes(captures: list[list[Window]]) -> None:
             window.rank = rank_of.setdefault(window.work or id(window), next_rank)
             next_rank = max(next_rank, window.rank + 1)
             window.findings.add("rank_from_process", window is windows[0])
+
+
+def number_hosts(windows: list[Window]) -> None:
+    """A rank for each host, in order of their names, and for each process that ran at once."""
+    hosts = [w for w in windows if w.host is not None and w.rank == UNNUMBERED]
+    ranks: list[list[Window]] = []
+
+    def follows(window: Window, last: Window) -> bool:
+        at_once = window.epoch_ns and window.place().start < last.place().end
+        return window.host == last.host and (not at_once or window.work == last.work)
+
+    for window in sorted(hosts, key=lambda w: (natural_order(w.host or ""), w.place())):
+        if rank := next((rank for rank in ranks if follows(window, rank[-1])), None):
+            rank.append(window)
+        else:
+            ranks.append([window])
+    for number, rank in enumerate(ranks):
+        for window in rank:
+            window.rank = number
+            window.findings.add("rank_from_host", len(ranks) > 1, detail=f"rank {number}")
 
 
 def _mark_duplicates(windows: list[Window]) -> None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, follow
+from tracekit.arrays import MISSING, NO_ROW, Array, follow, no_rows
+from tracekit.kernels.spans import inherit_labels
 from tracekit.normalise.timeline import Timeline
-from tracekit.recording import Trait
+from tracekit.recording import FlowEnd, Trait
 from tracekit.schema import DEVICE_WORK, OP_KINDS, Kind
 
 _TRAILING_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})$")
@@ -85,6 +86,29 @@ def _unique_numbers(timeline: Timeline, steps: list[_Step], taken: set[int]) -> 
     return numbers
 
 
+def _steps_on_record(timeline: Timeline, markers: Array) -> Array | None:
+    """For each event, which of the markers caused it, where the recording says so."""
+    events, flows = timeline.events, timeline.flows
+    start, group = events["start"], timeline.recording.recorded("group")
+    labels = no_rows(len(start))
+    labels[markers] = np.arange(len(markers))
+    if len(grouped := markers[group[markers] != MISSING]):
+        grouped = grouped[np.argsort(group[grouped], kind="stable")]
+        place = np.searchsorted(group[grouped[:-1]], group)
+        return np.where(group[grouped].take(place) == group, labels[grouped].take(place), NO_ROW)
+    handed = (flows["role"] & int(FlowEnd.CARRIES_STEP) != 0) & (flows["from"] != NO_ROW)
+    if not handed.any():
+        return None
+    # Work belongs to what handed it over, else to the span around it, and so on up to a marker.
+    order = np.flatnonzero(handed)[np.argsort(flows["end"][handed], kind="stable")]
+    tail, head = flows["from"][order], flows["to"][order]
+    is_anchor = labels != NO_ROW
+    is_anchor[head] = True
+    anchor = timeline.nearest(is_anchor)
+    inherit_labels(head, anchor[tail], follow(events["parent"][head], anchor), labels)
+    return follow(anchor, labels)
+
+
 def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[int]) -> None:
     """`taken` holds the step numbers of the rank's earlier files, and gains this one's."""
     recording, events = timeline.recording, timeline.events
@@ -97,18 +121,25 @@ def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[
     rows, starts, ends = np.array([(step.row, step.start, step.end) for step in steps]).T
 
     def step_at(times: Array) -> Array:
-        index = np.searchsorted(starts, times, "right") - 1
-        index[times >= ends[index]] = NO_ROW
+        index = np.searchsorted(starts, times, "right").astype(np.int32) - 1
+        index[times >= ends.take(index)] = NO_ROW
         return index
 
     index = step_at(events["start"])
+    if (caused_by := _steps_on_record(timeline, rows)) is not None:
+        index = np.where(caused_by == NO_ROW, index, caused_by)
+    events.pop("group", None)
     index[rows] = np.arange(len(rows))
     on_device = np.flatnonzero(recording.of_kind(*DEVICE_WORK, Kind.SYNC))
     launcher = events["launcher"][on_device]
     if (launcher != NO_ROW).any():  # with no launches at all, time is the only guide
         index[on_device] = follow(launcher, index)
     events["step"] = follow(index, numbers, MISSING)
-    recording.memory["step"] = follow(step_at(recording.memory["start"]), numbers, MISSING)
+    memory_index = step_at(recording.memory["start"])
+    if caused_by is not None:
+        owners_index = follow(recording.memory["owner"], caused_by)
+        memory_index = np.where(owners_index == NO_ROW, memory_index, owners_index)
+    recording.memory["step"] = follow(memory_index, numbers, MISSING)
 
     timeline.steps = {
         "step": numbers,

@@ -67,8 +67,9 @@ def _event_order(events: Columns) -> Array:
     order = order[np.argsort(narrow[order], kind="stable")]
     # Few events share a start, so only those are sorted again.
     start, track = start[order], narrow[order]
-    tied = np.flatnonzero((start[1:] == start[:-1]) & (track[1:] == track[:-1]))
-    tied = np.union1d(tied, tied + 1)
+    same = (start[1:] == start[:-1]) & (track[1:] == track[:-1])
+    same &= start[1:] != MISSING  # those keep the order in which they were recorded
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
     rows = order[tied]
     is_call = events["kind"][rows] == Kind.API  # goes inside an op of the very same extent
     length = np.maximum(events["dur"][rows], 0)
@@ -85,11 +86,7 @@ def sort_events(recording: Recording, jobs: int) -> Timeline:
 
     with ThreadPoolExecutor(jobs) as pool:
         list(pool.map(reorder, list(events)))
-    for table, name in ((events, "launcher"), (memory, "owner")):
-        if name in table:
-            new_row = no_rows(len(order))
-            new_row[order] = np.arange(len(order))
-            table[name] = follow(table[name], new_row)
+    recording.renumber(order, len(order))
     recording.memory = select(memory, np.argsort(memory["start"], kind="stable"))
 
     timed = events["start"] != MISSING

@@ -43,6 +43,10 @@ def cell(value: Any, field: Field) -> str:
         return size(value)
     if field.style == "share":
         return f"{value:.1%}"
+    if field.style == "amount":
+        return f"{value:,.0f}" if value % 1 == 0 or abs(value) >= 100 else f"{value:.3g}"
+    if field.style == "flag":
+        return "yes" if value else "no"
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:,}" if field.style == "count" else harmless(str(value))

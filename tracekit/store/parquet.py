@@ -1,6 +1,7 @@
 """Writes the Parquet files of a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,16 @@ _TYPES = {
 _INDEXED = ("rank", "id", "track_id", "start_ns", "time_ns", "step")
 
 
+@cache
+def _nulls(kind: str) -> Any:
+    return pa.nulls(ROW_GROUP_ROWS, _TYPES[kind])
+
+
 def _filled(column: Column, value: Any, rows: int) -> Any:
-    if value is None:
+    if value is None and rows > ROW_GROUP_ROWS:
         return pa.nulls(rows, _TYPES[column.type])
+    if value is None:
+        return _nulls(column.type)[:rows]
     if column.type == "VARCHAR":
         text = pa.array([value], pa.large_string())
         return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), text, safe=False)

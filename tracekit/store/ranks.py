@@ -23,6 +23,13 @@ _ACTIVITIES = pa.array([activity.name.lower() for activity in Activity], pa.larg
 # Columns that hold a row of `events`, and their stored names.
 _LINKS = {name: f"{name}_id" for name in ("parent", "launcher", "op", "frame", "forward")}
 _LINKS |= {"from": "from_id", "to": "to_id", "event": "event_id", "owner": "event_id"}
+# Each of a rank's windows describes the same devices and graph again, but has totals of its own.
+_DESCRIBED_BY = {
+    "devices": ("device", "name"),
+    "graph_nodes": ("name",),
+    "graph_edges": ("from_node", "to_node", "output", "input"),
+}
+_SUMMED = ("stacks", "totals", "callers", "counter_totals", "memory_totals")
 
 
 def _numbers(values: Array, absent: int, plus: int = 0) -> Any:
@@ -50,9 +57,9 @@ class RankWriter:
         self._steps: set[int] = set()
         self._tracks: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._described: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {
-            table: {} for table in ("devices", "graph_nodes", "graph_edges", "stacks")
+            table: {} for table in _DESCRIBED_BY
         }
-        self._totals: list[dict[str, Any]] = []
+        self._summed: dict[str, list[dict[str, Any]]] = {table: [] for table in _SUMMED}
 
     def add(self, recording: Recording, window: Window) -> None:
         self._adopt_tracks(recording, window)
@@ -72,21 +79,24 @@ class RankWriter:
         with ThreadPoolExecutor(self._jobs) as pool:
             list(pool.map(lambda write: write(), writes))
 
-        for frame in recording.stacks:
-            frame["stack_id"] += self._stack_count
-            if frame["parent_id"] is not None:
-                frame["parent_id"] += self._stack_count
-        # Each window describes the same devices and graph again, but has totals of its own.
-        for table, rows in self._described.items():
-            rows.update((tuple(row.values()), row) for row in getattr(recording, table))
-        self._totals += recording.totals
+        for column in ("stack_id", "parent_id"):
+            for row in (*recording.stacks, *recording.graph_nodes):
+                if row.get(column) is not None:
+                    row[column] += self._stack_count
+        for table, key in _DESCRIBED_BY.items():
+            for row in getattr(recording, table):
+                known = self._described[table].setdefault(tuple(row[name] for name in key), row)
+                known.update({name: v for name, v in row.items() if known.get(name) is None})
+        for table, rows in self._summed.items():
+            rows += getattr(recording, table)
         self.event_count += row_count(recording.events)
         self._stack_count += len(recording.stacks)
 
     def finish(self) -> None:
         for table, rows in {"tracks": self._tracks, **self._described}.items():
             self._write_rows(table, rows.values())
-        self._write_rows("totals", self._totals)
+        for table, summed in self._summed.items():
+            self._write_rows(table, summed)
 
     def _write_rows(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
         ranked = [{"rank": self._rank, **row} for row in rows]
@@ -139,6 +149,8 @@ class RankWriter:
                     group[name] = recording.strings.to_arrow(values)
                 elif types.get(name) == "BIGINT":
                     group[name] = _numbers(values, MISSING)
+                elif types.get(name) == "DOUBLE":
+                    group[name] = pa.array(values, mask=np.isnan(values))
                 elif name in types:
                     group[name] = pa.array(values)
             yield group

@@ -1,5 +1,6 @@
 """The views, which know only the tables. Private."""
 
+from dataclasses import MISSING, fields
 from typing import TYPE_CHECKING
 
 from tracekit.diagnostics import summarise
@@ -7,7 +8,7 @@ from tracekit.errors import UsageError
 from tracekit.report import Report
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
-from tracekit.views import kernel, op
+from tracekit.views import kernel, op, stats
 from tracekit.views.view import Selection, View
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["DEFAULT_VIEW", "VIEWS", "Selection", "build_report", "find_view"]
 
-VIEWS = {view.name: view for view in (op.VIEW, kernel.VIEW)}
+VIEWS = {view.name: view for view in (op.VIEW, kernel.VIEW, stats.VIEW)}
 DEFAULT_VIEW = "op"
 
 
@@ -23,6 +24,16 @@ def find_view(name: str) -> View:
     if name not in VIEWS:
         raise UsageError(f"there is no view {name!r}. The views are: {', '.join(VIEWS)}")
     return VIEWS[name]
+
+
+def check_options(view: View, selection: Selection) -> None:
+    for field in fields(selection):
+        is_given = field.default not in (MISSING, getattr(selection, field.name))
+        if is_given and field.name not in view.options:
+            users = ", ".join(name for name, other in VIEWS.items() if field.name in other.options)
+            raise UsageError(f"--{field.name.replace('_', '-')} is for these views only: {users}")
+    if selection.skip_first < 0:
+        raise UsageError(f"--skip-first must be 0 or more, not {selection.skip_first}")
 
 
 def _some_of(numbers: list[int]) -> str:
@@ -49,6 +60,7 @@ def build_report(catalog: Catalog, run: Manifest, view_name: str, selection: Sel
     from tracekit.store.session import open_session, stored_diagnostics
 
     view = find_view(view_name)
+    check_options(view, selection)
     needed = {*view.reads, "diagnostics", *(["steps"] if selection.step is not None else [])}
     with open_session(catalog, run, needed) as connection:
         _check_selection(connection, run, selection)

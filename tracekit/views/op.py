@@ -50,14 +50,17 @@ def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultT
     totals = fetch(connection, "totals", _TOTALS, is_record=True)
 
     notes = []
-    query = """SELECT spans_are_ops, if(has_device_events, device_without_op_ns / device_ns, NULL)
+    query = """SELECT functions_are_ops, spans_are_ops,
+        if(has_device_events, device_without_op_ns / device_ns, NULL)
         FROM view_totals"""
-    ((spans_are_ops, without_op),) = connection.execute(query).fetchall()
+    ((functions_are_ops, spans_are_ops, without_op),) = connection.execute(query).fetchall()
     if not ops.rows:
         notes.append(
             "No ops were recorded. With torch.profiler, add ProfilerActivity.CPU to `activities`; "
             "under nsys or nvprof, run the model inside torch.autograd.profiler.emit_nvtx()."
         )
+    elif functions_are_ops:
+        notes.append("No framework ops were recorded, so the rows are functions.")
     elif spans_are_ops:
         notes.append("No framework ops were recorded, so the rows are plain spans, by name.")
     if ops.rows and without_op and without_op >= 0.005:

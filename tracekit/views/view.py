@@ -19,6 +19,7 @@ class Selection:
     step: int | None
     limit: int | None
     order_by: str | None
+    skip_first: int = 0
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,22 @@ class View:
     description: str
     reads: tuple[str, ...]
     build: Callable[["Connection", Selection], tuple[list[ResultTable], list[str]]]
+    options: tuple[str, ...] = ()
+    """The fields of `Selection` that it uses, beside those that have no default."""
 
 
-def run_queries(connection: "Connection", name: str, selection: Selection) -> None:
+def run_queries(connection: "Connection", name: str, selection: Selection, **values: int) -> None:
     """Run `queries/<name>.sql`, which leaves each of its results as `view_<table>`."""
     script = files("tracekit.queries").joinpath(f"{name}.sql").read_text("utf-8")
     # Literal integers, unlike parameters, let DuckDB skip row groups and be used in views.
-    chosen = {"rank": selection.rank, "step": selection.step}
-    tests = [f"{column} = {int(value)}" for column, value in chosen.items() if value is not None]
-    connection.execute(re.sub(r"\$selected\b", " AND ".join(tests) or "true", script))
+    rank, step = (
+        "true" if value is None else f"{column} = {int(value)}"
+        for column, value in (("rank", selection.rank), ("step", selection.step))
+    )
+    texts = {"selected": f"{rank} AND {step}", "selected_rank": rank}
+    texts["every_step"] = str(selection.step is None)
+    texts |= {key: str(int(value)) for key, value in values.items()}
+    connection.execute(re.sub(r"\$([a-z_]+)", lambda found: texts[found[1]], script))
 
 
 def order_clause(fields: Sequence[Field], order_by: str | None, default: str) -> str:

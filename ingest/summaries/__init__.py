@@ -1,0 +1,48 @@
+"""Profiles that have totals and no timeline."""
+
+import re
+from pathlib import Path
+
+from tracekit.inputs.streams import head_bytes, head_text
+from tracekit.readers import Reader, deferred
+
+from .pasted import mentions
+
+# A dict whose first key is a tuple of three that starts with a string, or an empty dict.
+_PSTATS = re.compile(
+    rb"[{\xfb](0\Z|([)\xa9]\x03|[(\xa8]\x03\0\0\0)[stuaAzZ\xf3-\xf5\xe1\xc1\xfa\xda])"
+)
+_MXNET = (
+    r'Total Count\W+(Time \(ms\)|Min Use)|"Time"\s*:\s*\{\s*("[^"]*"\s*:\s*\{|\}\s*,\s*"Memory")'
+)
+_PYTHON_TABLES = (
+    r"ncalls\W+tottime\W+percall\W+cumtime|Name\W+(Overload Name\W+)?(Self CPU|CPU time)"
+    r"|Self CPU time total:"
+)
+
+
+def _is_tfjs(path: Path) -> bool:
+    return bool(re.search(r'"newTensors"\s*:|"bytesAdded"\s*:', head_text(path)))
+
+
+CPROFILE = Reader(
+    "cprofile",
+    "cProfile's .prof files",
+    lambda path: bool(_PSTATS.match(head_bytes(path, 16))),
+    deferred(".pstats_file", __name__),
+)
+TFJS = Reader("tfjs", "tf.js profiles", _is_tfjs, deferred(".tfjs", __name__), precedence=2)
+MXNET = Reader(
+    "mxnet-dumps",
+    "MXNet's dumps()",
+    lambda path: mentions(path, _MXNET),
+    deferred(".mxnet_dumps", __name__),
+    precedence=2,
+)
+PYTHON_TABLES = Reader(
+    "python-tables",
+    "the tables that cProfile, PyTorch's profiler and torch.utils.bottleneck print",
+    lambda path: mentions(path, _PYTHON_TABLES),
+    deferred(".python_tables", __name__),
+    precedence=2,
+)

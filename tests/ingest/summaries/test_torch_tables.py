@@ -1,0 +1,101 @@
+import re
+
+import pytest
+from support import CNN, FIXTURES, column, corpus, findings, op_rows, read_bytes, read_json, rows
+
+import tracekit
+
+PRINTED = FIXTURES / "pytorch/printed"
+TABLE = read_bytes(PRINTED / "cnn.table.txt.gz").decode()
+ON_GPU = """
+Name  Self CPU %  Self CPU  CPU total %  CPU total  CPU time avg  Self CUDA  Self CUDA %  CUDA total  CUDA time avg  CUDA Mem  Self CUDA Mem  # of Calls  Input Shapes  Total MFLOPs
+forward  0.00%  0.000us  0.00%  0.000us  0.000us  9.000ms  112.50%  9.000ms  9.000ms  0 b  0 b  1  []  --
+forward  10.00%  100.000us  100.00%  1.000ms  1.000ms  0.000us  0.00%  8.000ms  8.000ms  3.00 Mb  0 b  1  []  --
+aten::mm  20.00%  200.000us  40.00%  400.000us  200.000us  4.000ms  50.00%  4.000ms  2.000ms  1.00 Mb  1.00 Mb  2  [[2, 3], [3, 4]]  1.500
+aten::mm  20.00%  200.000us  50.00%  500.000us  500.000us  3.000ms  37.50%  3.000ms  3.000ms  2.00 Mb  2.00 Mb  1  [[5, 3], [3, 4]]  2.000
+cudaLaunchKernel  50.00%  500.000us  50.00%  500.000us  166.667us  0.000us  0.00%  0.000us  0.000us  0 b  0 b  3  []  --
+void gemm<float, 4>(float const*, int)  0.00%  0.000us  0.00%  0.000us  0.000us  7.000ms  87.50%  7.000ms  2.333ms  0 b  0 b  3  []  --
+Memcpy HtoD (Pageable -> Device)  0.00%  0.000us  0.00%  0.000us  0.000us  1.000ms  12.50%  1.000ms  1.000ms  0 b  0 b  1  []  --
+Self CPU time total: 1.000ms
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize("table", corpus("recorded/pytorch/*.table.txt"))
+def test_a_table_has_the_live_profilers_figures(table, store):
+    ours = op_rows(store.ingest(table, strict=True))
+    theirs = read_json(next(table.parent.glob(table.name.replace("table.txt", "expected.json*"))))
+    for op in (ops := [op for op in theirs["ops"] if re.fullmatch(r"aten::.{1,48}", op["name"])]):
+        figures = [ours[op["name"]][name] for name in ("calls", "self_ns", "total_ns")]
+        assert figures == pytest.approx(
+            [op["calls"], op["self_us"] * 1e3, op["total_us"] * 1e3], rel=6e-4, abs=1
+        )
+    assert ops
+
+
+@pytest.mark.parametrize(
+    ("version", "name"), [("1.1", "addmm"), ("1.7", "aten::addmm"), ("2.13", "aten::addmm")]
+)
+def test_the_averages_and_the_events_of_one_profile_count_once(version, name, store, ingest):
+    text = read_bytes(PRINTED / f"{version}.tables.txt.gz")
+    run = ingest(text)
+    assert (op_rows(run)[name]["calls"], op_rows(run)[name]["device_ns"]) == (5, None)
+    assert set(findings(run)) - {"cut_names"} == {"repeated_table", "no_timeline"}
+    only_events = ingest(text[text.index(b"time total") :])
+    assert 1 <= op_rows(only_events)[name]["calls"] <= 5
+
+
+@pytest.mark.parametrize("version", ["1.1", "1.7"])
+def test_bottleneck_gives_its_functions_and_its_ops(version, store):
+    run = store.ingest(PRINTED / f"{version}.bottleneck.txt", strict=True)
+    assert rows(run, "SELECT kind, count(*) FROM totals GROUP BY 1 ORDER BY 1") == [
+        ("op", 15),
+        ("python", 15),
+    ]
+    assert "partial_table" in findings(run)
+
+
+def test_bottlenecks_two_modes_are_not_added_up(store, ingest):
+    text = (PRINTED / "1.7.bottleneck.txt").read_text()
+    second = text[text.index("autograd profiler output") :].replace("CPU mode", "CUDA mode")
+    assert op_rows(ingest((text + second).encode())) == op_rows(ingest(text.encode()))
+
+
+def test_device_time_is_listed_three_times_and_counts_once(ingest):
+    run = ingest(ON_GPU.encode())
+    mm = op_rows(run)["aten::mm"]
+    assert (mm["calls"], mm["device_ns"], mm["self_device_bytes"]) == (3, 7 * 10**6, 3 * 2**20)
+    assert list(op_rows(run)) == ["aten::mm", "forward"]
+    assert run.report("op").tables["totals"].row(0) == (10**6, 5 * 10**5, 8 * 10**6, 10**6)
+    kernels = run.report("kernel").tables["kernels"]
+    assert kernels.select("name", "total_ns").rows() == [
+        ("void gemm<float, 4>(float const*, int)", 7 * 10**6)
+    ]
+    assert column(run, "SELECT sum(flops) FROM totals") == [3_500_000]
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [
+        lambda text: f"Epoch 1: loss 0.3\n```\n{text}```\nThanks!",
+        lambda text: re.sub(" +", " ", text),
+        lambda text: re.sub("  +", "\t", text),
+        lambda text: re.sub("(?m)^ *", "", re.sub("(?<=[^ \n])  +", ";", text)).replace(".", ","),
+        lambda text: re.sub("(?m)^", "[rank0]: ", text),
+        lambda text: re.sub("(?m)^", "> ", text).replace(" ", "\xa0").replace("\n", "\r\n"),
+        lambda text: re.sub("(?m)^(.+)$", "\x1b[32m\\1\x1b[0m", text),
+        lambda text: re.sub("(?m)^-.*\n", "", text),
+    ],
+    ids=["fenced", "collapsed", "tabs", "spreadsheet", "logged", "quoted", "coloured", "no rules"],
+)
+def test_a_pasted_table_gives_the_clean_ones_result(paste, ingest):
+    query = "SELECT replace(name, ',', '.'), * EXCLUDE (run, name, kind, activity) FROM totals"
+    assert rows(ingest(paste(TABLE).encode()), query) == rows(ingest(TABLE.encode()), query)
+
+
+def test_a_table_with_no_header_is_refused_by_cause(ingest):
+    with pytest.raises(tracekit.InputError, match="with its header"):
+        ingest(TABLE.split("\n", 3)[3].encode())
+
+
+def test_a_table_gives_way_to_its_trace(store):
+    assert op_rows(store.ingest(CNN, PRINTED / "cnn.table.txt.gz")) == op_rows(store.ingest(CNN))

@@ -1,0 +1,79 @@
+"""`--view stats`: the distribution of each name's durations, and the counters."""
+
+from typing import TYPE_CHECKING
+
+from tracekit.render.cells import duration
+from tracekit.results import Field, ResultTable
+from tracekit.views.view import Selection, View, fetch, order_clause, run_queries, side_limit
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_CATEGORY = Field("category", "Category", "text", 3)
+_STATS = (
+    _CATEGORY,
+    Field("name", "Name", "name"),
+    Field("kind", "Kind", "text", 9),
+    Field("calls", "Calls", "count"),
+    Field("primitive_calls", "Outer calls", "count", 5),
+    Field("samples", "Samples", "count", 1),
+    Field("total_ns", "Total", "ns"),
+    Field("self_ns", "Self", "ns", 2),
+    Field("mean_ns", "Mean", "ns", 1),
+    Field("min_ns", "Min", "ns", 6),
+    Field("median_ns", "Median", "ns", 4),
+    Field("p95_ns", "p95", "ns", 7),
+    Field("max_ns", "Max", "ns", 2),
+    Field("stddev_ns", "Std dev", "ns", 8),
+    Field("estimated", "Estimated", "flag", 5),
+)
+_FIRST_CALLS = (
+    _CATEGORY,
+    Field("name", "Name", "name"),
+    Field("first_ns", "First call", "ns"),
+    Field("later_mean_ns", "Later mean", "ns"),
+    Field("first_share", "Of total", "share"),
+)
+_COUNTERS = (
+    Field("rank", "Rank", "count", 4),
+    _CATEGORY,
+    Field("name", "Counter", "name"),
+    Field("samples", "Values", "count", 2),
+    Field("last", "Last", "amount"),
+    Field("min", "Min", "amount", 1),
+    Field("max", "Max", "amount"),
+    Field("mean", "Mean over time", "amount"),
+)
+
+
+def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultTable], list[str]]:
+    order = order_clause(_STATS, selection.order_by, "total_ns DESC NULLS LAST, calls DESC, name")
+    run_queries(connection, "stats", selection, skip_first=selection.skip_first)
+    few, title = side_limit(selection), "First calls that dwarf the rest"
+    stats = fetch(connection, "stats", _STATS, order, selection.limit)
+    first = fetch(connection, "first_calls", _FIRST_CALLS, "first_ns DESC, name", few, title=title)
+    counters = fetch(connection, "counters", _COUNTERS, "category, name, rank", few)
+
+    notes = []
+    for _, name, first_ns, later_ns, _ in list(first.rows)[:1]:
+        notes.append(
+            f"The first call of {name} took {duration(first_ns)}, and later ones "
+            f"{duration(later_ns)}, as with warm-up or lazy set-up. "
+            f"--skip-first {selection.skip_first + 1} leaves such calls out."
+        )
+    if selection.skip_first and connection.execute("FROM summed LIMIT 1").fetchall():
+        notes.append(
+            "--skip-first does not change the rows of a summary, which has no single calls."
+        )
+    if not stats.rows and not counters.rows:
+        notes.append("No calls are left." if selection.skip_first else "No spans were recorded.")
+    return [stats, first, counters], notes
+
+
+VIEW = View(
+    "stats",
+    "Calls, total, min, mean, median, p95 and max by category and name; counters",
+    ("events", "totals", "counters", "counter_totals", "tracks", "steps"),
+    _build,
+    ("skip_first",),
+)
