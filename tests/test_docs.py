@@ -23,7 +23,8 @@ def test_a_page_is_current_and_its_links_lead_somewhere(page):
     assert regenerated(text) == text, "run: python docs/generate.py"
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         target = (page.parent / path if path else page).read_text("utf-8")
-        assert not anchor or f"## {anchor}\n" in target.lower()
+        headings = re.findall(r"## (.*)\n", target.lower().replace(".", "").replace("`", ""))
+        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("query", blocks(ROOT / "docs/sql.md", "sql"), ids=lambda query: query[:40])
