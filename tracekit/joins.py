@@ -4,6 +4,7 @@ import numpy as np
 
 from tracekit.arrays import NO_ROW, Array, Mask, no_rows
 from tracekit.kernels.interning import number_pairs
+from tracekit.kernels.paths import number_paths
 from tracekit.kernels.spans import count_at_or_before, pair_brackets
 
 
@@ -53,3 +54,11 @@ def pair_in_time(groups: Array, times: Array, opens: Mask, names: Array, trustin
     pair_brackets(groups[order], opens[order], names[order], trusting, found)
     partner[order] = np.where(found < 0, found, order[np.maximum(found, 0)])
     return partner
+
+
+def distinct_paths(above: Array, names: Array, deepest: int) -> tuple[Array, Array]:
+    """Each row's path by the rules of `number_paths`, and each path's parent and last name."""
+    paths, path_of = np.empty((len(above), 3), np.int32), no_rows(len(above))
+    slots = no_rows(1 << (2 * len(above)).bit_length())
+    count = number_paths(_wide(above), _wide(names), deepest, slots, paths, path_of)
+    return path_of, paths[:count, :2]

@@ -34,6 +34,7 @@ class Trait(IntFlag):
     LAUNCHES_KERNEL = 16  # a complete capture holds its device work
     HINTS_AT_STEP = 32  # a training iteration, though the time before it belongs to the step too
     OWNS_ITS_SPANS = 64  # an op whose self time includes the calls and plain spans within it
+    NAMES_SCOPE = 128  # like an annotation, its op type is a level of the scope of all within it
 
 
 class FlowEnd(IntFlag):

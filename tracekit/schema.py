@@ -40,6 +40,7 @@ class Activity(IntEnum):
 
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.GRAPH)
 OP_KINDS = (Kind.OP, Kind.ANNOTATION, Kind.STEP)
+ELEMENT_BYTES = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 
 KIND_MEANINGS = {
     Kind.STEP: "A profiler's own step marker.",
@@ -138,7 +139,7 @@ _EVENTS = _table(
     _bigint("step", "The step that launched it or handed it over, else the one it starts in."),
     _bigint("launcher_id", "Device work and syncs: the API call behind it, else its op."),
     _text("op_type", "What the op view groups it under; for device work, its op's."),
-    _text("scope", "The recorded name scope, where the producer has one."),
+    _text("scope", "Its name scope, else the modules and annotations around it, joined by `/`."),
     _text("args", "JSON: all that has no column. `_event` holds further Chrome-trace keys."),
     _bigint("op_id", "Device work: the op or annotation that it is credited to."),
     _bigint("frame_id", "The innermost Python frame around it."),
@@ -160,15 +161,19 @@ _EVENTS = _table(
     _bigint("python_parent_id", "PyTorch's `Python parent id`."),
     _text("async_id", "The recorded id of an async event or an object."),
     _text("hlo_module", "XLA: the compiled program that it belongs to."),
-    _bigint("flops", "Its floating-point operations, where the profiler recorded them."),
-    _bigint("accessed_bytes", "The memory that it read and wrote, where recorded."),
-    _bigint("requested_bytes", "tfprof: all that it allocated."),
+    _text("node", "Its node in the program's graph; for device work, its op's."),
+    _text("shapes", "Its inputs' shapes, as a JSON list; for device work, its op's."),
+    _text("dtype", "Its first floating-point input's type, such as `fp32` or `bf16`."),
+    Column("is_backward", "BOOLEAN", "True within the backward pass. Null if none was recorded."),
+    _bigint("flops", "Float ops, as recorded or from `shapes`. The column adds up."),
+    _bigint("accessed_bytes", "What it read and wrote, as recorded or from `shapes`."),
+    _bigint("requested_bytes", "All that it allocated itself, whether freed or not."),
     _bigint("peak_bytes", "tfprof: the most that it held at once."),
     _bigint("residual_bytes", "tfprof: what it still held when it ended."),
     _bigint("output_bytes", "tfprof: the size of its outputs, whoever allocated them."),
 )
 _SUMMED = (
-    *("device_ns", "total_device_ns", "flops"),
+    *("device_ns", "total_device_ns", "flops", "shapes"),
     *("self_host_bytes", "total_host_bytes", "self_device_bytes", "total_device_bytes"),
 )
 _TABLES = (
@@ -293,6 +298,7 @@ _TABLES = (
         _text("output_shapes", "JSON: a shape, or null, for each output."),
         _bigint("params", "The product of `shape`."),
         _bigint("flops", "The op log's estimate for one run."),
+        _text("forward_node", "For a gradient, the node that it differentiates."),
     ),
     _table(
         "graph_edges",

@@ -15,6 +15,8 @@ from tracekit.schema import DEVICE_WORK, Kind
 from tracekit.strings import Strings
 
 from ..producers import nvtx
+from ..producers.gradients import unwrap_scopes
+from ..producers.op_inputs import describe_ops
 from ..producers.rules import apply_rules
 from .processes import split_by_process
 from .rules import RULES
@@ -185,6 +187,8 @@ class Capture:
                 events["category"], lambda c: domains.get(c, c)
             )
             apply_rules(recording, RULES, events.pop("lane"))
+            describe_ops(recording)
+            unwrap_scopes(recording)
         if whole_capture:
             self.findings.add("no_device_work", not recording.of_kind(*DEVICE_WORK).any())
         self.findings.add("graph_without_kernels", np.count_nonzero(recording.of_kind(Kind.GRAPH)))

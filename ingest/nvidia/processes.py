@@ -56,6 +56,7 @@ def split_by_process(recording: Recording, process_of_track: list[int]) -> dict[
             part.events, part.memory = (
                 _on_tracks(table, renumbered) for table in (recording.events, recording.memory)
             )
+            part.stacks = [dict(frame) for frame in recording.stacks]
             part.flow_ends, part.counters = dict(recording.flow_ends), dict(recording.counters)
         # Correlations count per process, and these processes launched nothing.
         if "correlation" in part.events and (strangers := set(process_of_track) - set(ranks)):

@@ -13,6 +13,7 @@ from tracekit.schema import DEVICE_WORK, Activity, Kind
 
 from ..args import whole_number
 from . import cuda
+from .op_inputs import describe_ops
 from .rules import Rule, apply_rules, tracks_with, within
 from .survey import Survey
 
@@ -60,9 +61,20 @@ _OPS = r"(cpu_op|Operator)$"
 _RULES = [
     *within(RANGE_RULES, r"(user_annotation|Operator)$"),
     # Some versions record these ranges as ops.
-    *within([r if r.kind == Kind.STEP else replace(r, kind=Kind.OP) for r in RANGE_RULES], _OPS),
+    *within(RANGE_RULES[:1], _OPS),
+    *(
+        replace(rule, kind=Kind.OP, category=_OPS, traits=rule.traits | Trait.NAMES_SCOPE)
+        for rule in RANGE_RULES[1:]
+    ),
     *within(OP_RULES, _OPS),
     *within(ANNOTATION_RULES, r"user_annotation$"),
+    Rule(
+        Kind.PYTHON,
+        r"nn\.Module: (.+)",
+        "python_function$",
+        traits=Trait.NAMES_SCOPE,
+        op_type=r"\1",
+    ),
     Rule(Kind.PYTHON, category=r"python_function$"),
     *within(cuda.API_RULES, r"(\w+_(runtime|driver)|Runtime)$"),
     *within(cuda.KERNEL_RULES, r"[Kk]ernel$"),
@@ -138,6 +150,7 @@ def _name_streams(recording: Recording) -> None:
 def interpret(recording: Recording, survey: Survey) -> None:
     _read_header(recording)
     apply_rules(recording, _RULES)
+    describe_ops(recording)
     _name_streams(recording)
     events, ends, strings = recording.events, recording.flow_ends, recording.strings
     bookkeeping = [track.pid in ("Traces", None) for track in recording.tracks]

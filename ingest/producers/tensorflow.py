@@ -20,6 +20,7 @@ from .tensorflow_tensors import move_tensors_to_memory
 
 NAME = "tensorflow"
 SOURCE = "_SOURCE"  # the node at which the executor starts
+GRADIENT = r"(?:.*?/)?gradients(?:_\d+)?/(?:(.*)_grad(?:_\d+)?/)?.*"  # and its forward node
 
 # Matched against op types. The executor runs nodes side by side, so they never nest.
 OP_RULES = [
@@ -145,6 +146,9 @@ def interpret_nodes(recording: Recording, node: Array, op_type: Array, is_node: 
     events["scope"][is_node] = strings.rewrite(
         node[is_node], lambda n: n.rpartition("/")[0] or None
     )
+    events["node"] = np.where(is_node, node, NO_TEXT).astype(np.int32)
+    if (is_backward := strings.matches(events["node"], GRADIENT)).any():
+        events["is_backward"] = is_backward
 
     ops = np.flatnonzero(recording.of_kind(Kind.OP))
     work = np.flatnonzero(recording.of_kind(*DEVICE_WORK))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from tracekit.schema import DEVICE_WORK, Activity, Kind
 from tracekit.strings import Strings
 
 from . import cuda, tensorflow
+from .gradients import unwrap_scopes
+from .op_inputs import describe_ops
 from .rules import Rule, apply_rules, first_work, within
 
 TEXT_STATS = ("hlo_op", "name", "tf_op", "eager_op", "level 0")
@@ -97,11 +100,17 @@ def _name_lane(track: Track) -> str:
     return {"Steps": "device step", "Async XLA Ops": "async"}.get(name, "derived")
 
 
-def _split_op_path(path: str) -> tuple[str | None, str | None]:
-    """The scope and type in `jit(f)/dense/dot_general[...]` or `model/dense/MatMul:MatMul`."""
+class _OpPath(NamedTuple):
+    node: str | None
+    scope: str | None
+    op_type: str | None
+
+
+def _split_op_path(path: str) -> _OpPath:
+    """Such as `jit(f)/dense/dot_general[...]` or `model/dense/MatMul:MatMul`."""
     node, op_type = [*re.split(r"(?<!:):(?!:)", path.partition("[")[0], maxsplit=1), ""][:2]
     scope, _, last = node.rpartition("/")
-    return scope or None, op_type or (last if scope else None)
+    return _OpPath(node or None, scope or None, op_type or (last if scope else None))
 
 
 def _first_of(*columns: Array) -> Array:
@@ -146,8 +155,11 @@ def _classify(strings: Strings, described: Columns, lane: Array) -> Columns:
         level * strings.matches(level, _TENSORFLOW_OP),
     )
     path[~(is_work | (meanings["kind"] == Kind.OP))] = NO_TEXT
-    meanings["scope"] = strings.rewrite(path, lambda path: _split_op_path(path)[0])
-    of_path = strings.rewrite(path * is_work, lambda path: _split_op_path(path)[1])
+    meanings["scope"] = strings.rewrite(path, lambda path: _split_op_path(path).scope)
+    meanings["node"] = strings.rewrite(path, lambda path: _split_op_path(path).node)
+    meanings["node"][is_iterator] = long_name[is_iterator]
+    unwrap_scopes(found)
+    of_path = strings.rewrite(path * is_work, lambda path: _split_op_path(path).op_type)
     of_hlo = strings.rewrite(
         described["hlo_op_stat"] * is_work, lambda op: re.sub(_WITHOUT_NUMBER, r"\1", op) or None
     )
@@ -192,8 +204,10 @@ def interpret(recording: Recording, descriptions: Columns, which: Array) -> None
     groups, rows = group_rows(which, lanes.astype(np.int64) << 8 | flags)
     described = select(descriptions, which[rows]) | select(own, rows)
     meanings = _classify(strings, described, lanes[rows])
-    for column in ("name", "kind", "activity", "traits", "op_type", "scope"):
-        events[column] = meanings[column].take(groups)
+    for column in ("name", "kind", "activity", "traits", "op_type", "scope", "node", "is_backward"):
+        if column in meanings:
+            events[column] = meanings[column].take(groups)
+    describe_ops(recording)
     _keep_longest_device_steps(recording)
     if (described["step_num"] != MISSING).any():
         events["step_number"] = described["step_num"].take(groups)

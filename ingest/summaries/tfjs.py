@@ -14,6 +14,7 @@ from tracekit.readers import ReadOptions, Unreadable
 from tracekit.recording import Recording, Rows, Track, blank_events
 from tracekit.schema import Activity, Kind
 
+from ..producers.op_inputs import describe_ops
 from .pasted import whole_text
 
 NAME = "tfjs"
@@ -98,6 +99,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
         raise Unreadable(f"it holds {count} tf.js profiles; save each in a file of its own")
     if kernels := list(_kernels(text, findings)):
         _add_kernels(recording, kernels)
+        describe_ops(recording, "fp32")
         findings.add("no_timeline")
     stated = {c: re.search(rf'"{key}"\s*:\s*(-?[0-9]{{1,18}})', text) for c, key in _TOTALS.items()}
     totals = {column: found and int(found[1]) for column, found in stated.items()}

@@ -71,18 +71,17 @@ class _Layout:
                 self._columns[-1] = column if found[0].endswith("s") else ""
                 self._flops_unit = 1000 ** ("KMGTP".find(found[0][-6:-5] or " ") + 1)
         self._row = re.compile(pattern)
-        self.has_sources = "source" in self._columns
 
     def parse(self, line: str) -> dict[str, Any] | None:
         if len(line) > 20_000 or not (found := self._row.fullmatch(line)):
             return None
         cells = dict(zip(self._columns, found.groups()[1:], strict=True))
-        texts = {"Input Dims": cells.pop("shapes", ""), "source": cells.pop("source", "")}
+        shapes, source = cells.pop("shapes", "").replace(" ", ""), cells.pop("source", "").strip()
         flops = cells.pop("flops", "--")
         row: dict[str, Any] = {column: _amount(cell) for column, cell in cells.items() if column}
         row["flops"] = None if flops == "--" else scaled(flops, self._flops_unit)
-        args = {key: text.strip() for key, text in texts.items() if text}
-        return row | {"name": found[1], "args": json.dumps(args) if args else None}
+        args = json.dumps({"source": source}) if source else None
+        return row | {"name": found[1], "shapes": shapes or None, "args": args}
 
 
 def _interpret(rows: Rows) -> None:

@@ -140,6 +140,7 @@ def _add_events(recording: Recording, steps: list[Step], graph: Graph) -> None:
     tensorflow.interpret_nodes(recording, names, op_types, np.ones(len(runs), bool))
     flops = _integers(node.get("flops", MISSING) for node in nodes)
     events["flops"] = np.where(recording.of_kind(Kind.OP), flops, MISSING)
+    events["shapes"] = strings.rewrite(events["node"], graph.input_shapes)
 
     source, markers = names == strings.add(tensorflow.SOURCE), slice(len(steps))
     events["kind"][source], events["activity"][source] = Kind.META, Activity.NONE
@@ -152,7 +153,9 @@ def _add_events(recording: Recording, steps: list[Step], graph: Graph) -> None:
 
 def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
     recording, graph = Recording(Findings(), producer=tensorflow.NAME), Graph()
-    if steps := _read_steps(paths, graph, recording.findings, options):
+    steps = _read_steps(paths, graph, recording.findings, options)
+    graph.link_gradients()
+    if steps:
         _add_events(recording, steps, graph)
         recording.landmarks = frozenset(_first(runs) for _, runs in steps)
     recording.graph_nodes, recording.graph_edges = graph.rows(), graph.edges()

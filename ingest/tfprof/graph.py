@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from tracekit.arrays import NO_ROW
 from tracekit.recording import Rows
 
 from ..call_tree import CallTree
-from ..producers.tensorflow import device_of, graph_edge
+from ..producers.tensorflow import GRADIENT, device_of, graph_edge
 from ..protobuf.messages import text
 
 Shape = list[int] | None
@@ -91,6 +92,23 @@ class Graph:
             inputs = sorted((entry.key, entry.value) for entry in found.inputs)
             sources = (f"{names[i]}:{outputs.get(i, 0)}" for _, i in inputs if i in names)
             self.set_inputs(node["name"], sources)
+
+    def link_gradients(self) -> None:
+        """As in tfprof, a gradient's stack is that of its forward node."""
+        for name, node in self._nodes.items():
+            if (found := re.fullmatch(GRADIENT, name)) and found[1] in self:
+                node["forward_node"] = found[1]
+                if "stack_id" in (forward := self._nodes[found[1]]):
+                    node["stack_id"] = forward["stack_id"]
+
+    def input_shapes(self, name: str) -> str | None:
+        shapes = [
+            self._nodes.get(edge["from_node"], {}).get("output_shapes", {}).get(edge["output"])
+            for edge in self._inputs.get(name, ())
+            if edge["output"] is not None
+        ]
+        is_known = any(shape is not None for shape in shapes)
+        return json.dumps(shapes, separators=(",", ":")) if is_known else None
 
     def edges(self) -> Rows:
         return [edge for edges in self._inputs.values() for edge in edges]

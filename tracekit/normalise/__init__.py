@@ -3,10 +3,13 @@
 import re
 
 from tracekit.normalise.autograd import link_backward
+from tracekit.normalise.costs import count_costs_once
 from tracekit.normalise.flows import bind_flows
 from tracekit.normalise.launches import link_device_work
 from tracekit.normalise.memory import credit_memory
 from tracekit.normalise.nesting import nest
+from tracekit.normalise.scopes import assign_scopes
+from tracekit.normalise.stacks import assign_stacks
 from tracekit.normalise.steps import assign_steps
 from tracekit.normalise.timeline import Timeline, sort_events
 from tracekit.recording import Recording
@@ -21,6 +24,9 @@ def normalise(
     bind_flows(timeline)
     link_device_work(timeline)
     link_backward(timeline)
+    assign_scopes(timeline)
+    assign_stacks(timeline)
+    count_costs_once(timeline)
     credit_memory(timeline)
     assign_steps(timeline, step_marker, taken_steps)
     return timeline

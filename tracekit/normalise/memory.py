@@ -75,6 +75,11 @@ def credit_memory(timeline: Timeline) -> None:
     elif "owner" not in memory:
         memory["owner"] = _running_spans(timeline, spans)
     sizes = np.where(memory["size_bytes"] == MISSING, 0, memory["size_bytes"])
+    if "requested_bytes" not in timeline.events:
+        asked = memory.get("requested_bytes", sizes)
+        owned = np.flatnonzero((sizes > 0) & (memory["owner"] != NO_ROW))
+        requested = timeline.events["requested_bytes"] = np.where(spans, 0, MISSING)
+        np.add.at(requested, memory["owner"][owned], np.where(asked > 0, asked, sizes)[owned])
     on_host = recording.strings.matches(memory["device"], "cpu")
     for side, picked in (("host", on_host), ("device", ~on_host)):
         if picked.any():
