@@ -62,7 +62,8 @@ class _Layout:
     def __init__(self, header: str) -> None:
         self._columns: list[str] = []
         self._flops_unit, pattern = 1, "(.*?)"
-        for found in _LABEL.finditer(header):
+        # The header has the source before the float ops, but the rows have it last.
+        for found in sorted(_LABEL.finditer(header), key=lambda f: f[0] == "Source Location"):
             _, column, cell = _LABELS[(found.lastindex or 1) - 1]
             self._columns.append(column)
             pattern += f" ?({cell})" if column in ("shapes", "source") else f" ({cell})"

@@ -7,6 +7,7 @@ import tracekit
 
 PRINTED = FIXTURES / "pytorch/printed"
 TABLE = read_bytes(PRINTED / "cnn.table.txt.gz").decode()
+COLUMNS = "Self CPU %  Self CPU  CPU total %  CPU total  CPU time avg  # of Calls"
 ON_GPU = """
 Name  Self CPU %  Self CPU  CPU total %  CPU total  CPU time avg  Self CUDA  Self CUDA %  CUDA total  CUDA time avg  CUDA Mem  Self CUDA Mem  # of Calls  Input Shapes  Total MFLOPs
 forward  0.00%  0.000us  0.00%  0.000us  0.000us  9.000ms  112.50%  9.000ms  9.000ms  0 b  0 b  1  []  --
@@ -99,3 +100,19 @@ def test_a_table_with_no_header_is_refused_by_cause(ingest):
 
 def test_a_table_gives_way_to_its_trace(store):
     assert op_rows(store.ingest(CNN, PRINTED / "cnn.table.txt.gz")) == op_rows(store.ingest(CNN))
+
+
+def test_rows_have_their_float_ops_before_their_source_though_the_header_does_not(ingest):
+    run = ingest(
+        f"""Name  {COLUMNS}  Input Shapes  Source Location  Total KFLOPs
+        aten::mm  75.00%  3.000us  75.00%  3.000us  3.000us  1  [[2, 3]]  1.500  a.py(3): f
+                                                                                 a.py(9): <module>
+
+        aten::t  25.00%  1.000us  25.00%  1.000us  1.000us  1  []  --
+        Self CPU time total: 4.000us""".encode()
+    )
+    assert rows(run, "SELECT name, flops, args ->> 'source' FROM totals") == [
+        ("aten::mm", 1500, "a.py(3): f"),
+        ("aten::t", None, None),
+    ]
+    assert findings(run) == {"no_timeline": 1}
