@@ -39,6 +39,7 @@ _LABELS = (
 _LABEL = re.compile("|".join(f"({label})" for label, _, _ in _LABELS))
 _HEADER = re.compile(r"Name\W+(Overload Name\W+)?(Self CPU|CPU time)")
 _FOOTER = re.compile(rf"Self CPU time total: ({_TIME})")
+_OVERLOADED = re.compile(r"(\w+::[\w.]+) ([\w.]+)")
 _UNITS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": 10**9}
 _UNITS |= {f"{prefix}b": 1024**power for power, prefix in enumerate(("", "k", "m", "g", "t"))}
 _classify = classifier(
@@ -71,7 +72,7 @@ class _Layout:
                 # The first versions printed a rate, as `GFLOPS`.
                 self._columns[-1] = column if found[0].endswith("s") else ""
                 self._flops_unit = 1000 ** ("KMGTP".find(found[0][-6:-5] or " ") + 1)
-        self._row = re.compile(pattern)
+        self._row, self._has_overloads = re.compile(pattern), "Overload Name" in header
 
     def parse(self, line: str) -> dict[str, Any] | None:
         if len(line) > 20_000 or not (found := self._row.fullmatch(line)):
@@ -81,8 +82,14 @@ class _Layout:
         flops = cells.pop("flops", "--")
         row: dict[str, Any] = {column: _amount(cell) for column, cell in cells.items() if column}
         row["flops"] = None if flops == "--" else scaled(flops, self._flops_unit)
-        args = json.dumps({"source": source}) if source else None
-        return row | {"name": found[1], "shapes": shapes or None, "args": args}
+        both = self._has_overloads and _OVERLOADED.fullmatch(found[1])
+        name, overload = both.groups() if both else (found[1], "")
+        args = {key: text for key, text in (("source", source), ("overload", overload)) if text}
+        return row | {
+            "name": name,
+            "shapes": shapes or None,
+            "args": json.dumps(args) if args else None,
+        }
 
 
 def _interpret(rows: Rows) -> None:

@@ -116,3 +116,12 @@ def test_rows_have_their_float_ops_before_their_source_though_the_header_does_no
         ("aten::t", None, None),
     ]
     assert findings(run) == {"no_timeline": 1}
+
+
+def test_an_overload_is_no_part_of_its_ops_name(ingest):
+    figures = "25.00%  1.000us  25.00%  1.000us  1.000us  1"
+    names = ("aten::sum", "aten::sum  dim_IntList", "my block")
+    lines = [f"Name  Overload Name  {COLUMNS}", *(f"{name}  {figures}" for name in names)]
+    run = ingest("\n".join(lines).encode())
+    assert {n: row["calls"] for n, row in op_rows(run).items()} == {"aten::sum": 2, "my block": 1}
+    assert column(run, "SELECT args ->> 'overload' FROM totals") == [None, "dim_IntList", None]
