@@ -1,9 +1,12 @@
 """Profiles that have totals and no timeline."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
-from tracekit.inputs.streams import head_bytes, head_text
+from tracekit.diagnostics import Findings
+from tracekit.inputs.files import rank_in_name
+from tracekit.inputs.streams import head_bytes, head_text, text_blocks
 from tracekit.readers import Reader, deferred
 
 from .pasted import mentions
@@ -19,6 +22,16 @@ _PYTHON_TABLES = (
     r"ncalls\W+tottime\W+percall\W+cumtime|Name\W+(Overload Name\W+)?(Self CPU|CPU time)"
     r"|Self CPU time total:"
 )
+_STATED_TOTAL = re.compile(r"Self CPU time total: \S+|\b[0-9]+ function calls .{0,80}seconds")
+
+
+def _by_profile(paths: list[Path]) -> list[list[Path]]:
+    """One profile is often saved several times, sorted or grouped another way in each file."""
+    groups: dict[object, list[Path]] = defaultdict(list)
+    for path in paths:
+        totals = frozenset(_STATED_TOTAL.findall("".join(text_blocks(path, Findings()))))
+        groups[rank_in_name(path), totals or path].append(path)
+    return list(groups.values())
 
 
 def _is_tfjs(path: Path) -> bool:
@@ -44,5 +57,6 @@ PYTHON_TABLES = Reader(
     "the tables that cProfile, PyTorch's profiler and torch.utils.bottleneck print",
     lambda path: mentions(path, _PYTHON_TABLES),
     deferred(".python_tables", __name__),
+    group=_by_profile,
     precedence=2,
 )

@@ -40,9 +40,8 @@ def _each_profile_once(tables: Iterable[Printed], findings: Findings) -> Rows:
 
 
 def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
-    (path,) = paths
     findings = Findings()
-    lines = plain_lines(whole_text(path, findings, options))
+    lines = plain_lines("\n".join(whole_text(path, findings, options) for path in paths))
     functions = _each_profile_once(pstats_table.tables(lines, findings), findings)
     ops = _each_profile_once(torch_table.tables(lines, findings), findings)
     if not functions and not ops:

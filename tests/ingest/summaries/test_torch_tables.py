@@ -125,3 +125,11 @@ def test_an_overload_is_no_part_of_its_ops_name(ingest):
     run = ingest("\n".join(lines).encode())
     assert {n: row["calls"] for n, row in op_rows(run).items()} == {"aten::sum": 2, "my block": 1}
     assert column(run, "SELECT args ->> 'overload' FROM totals") == [None, "dim_IntList", None]
+
+
+def test_one_profile_saved_in_two_files_counts_once_on_each_rank(store, save):
+    lines = TABLE.splitlines(keepends=True)
+    whole, top = TABLE.encode(), "".join(lines[:8] + lines[-3:]).encode()
+    alone = op_rows(store.ingest(save(whole, "whole.txt")))
+    assert op_rows(store.ingest(save(top, "top.txt"), "whole.txt")) == alone
+    assert store.ingest(save(top, "rank0.txt"), save(whole, "rank1.txt")).ranks == [0, 1]
