@@ -11,10 +11,12 @@ from .pstats_file import function_row
 
 _HEADER = re.compile(r"ncalls\W+tottime\W+percall\W+cumtime")
 _SUMMARY = re.compile(r"([0-9]{1,18}) function calls (?:\(.*\) )?in [0-9.,]+")
-# A function with no primitive calls has a blank for its time per call.
+# A function with no primitive calls has a blank for its time per call. The name is a built-in or a
+# place in a file, which tells a row from one cut short and from the figures of a log.
 _ROW = re.compile(
     rf"([0-9]{{1,18}})(?:/([0-9]{{1,18}}))? "
-    rf"({NUMBER}) (?:{NUMBER} )?({NUMBER}) (?:{NUMBER} )?(\S.*)"
+    rf"({NUMBER}) (?:{NUMBER} )?({NUMBER}) (?:{NUMBER} )?"
+    r"((?=\{|\S*[/\\].*[A-Za-z]|.*:[0-9]+\()\S.*)"
 )
 
 

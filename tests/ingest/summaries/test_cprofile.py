@@ -86,3 +86,10 @@ def test_a_table_that_was_cut_to_its_top_rows_says_so(ingest):
     run = ingest("".join(TABLE.read_text().splitlines(keepends=True)[:8]).encode())
     assert len(stats(run)) == 3
     assert "partial_table" in findings(run)
+
+
+@pytest.mark.parametrize("line", ["40  0.507  0.013  0.8", "3 0.25 0.91 accuracy"])
+def test_a_cut_row_or_a_logs_figures_are_no_function(line, store, ingest):
+    run = ingest(TABLE.read_bytes() + line.encode())
+    assert stats(run) == stats(store.ingest(TABLE))
+    assert findings(run)["broken_record"] == 1
