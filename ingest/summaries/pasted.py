@@ -48,9 +48,9 @@ def unframer(header: str, first_label: str) -> Callable[[str], str]:
 
     def unframe(line: str) -> str:
         line = line[found.end() :] if (found := margin.match(line)) else line
-        return (
-            " ".join(" ".join(next(csv.reader([line], delimiter=mark))).split()) if mark else line
-        )
+        if not mark or len(line) > csv.field_size_limit():
+            return line
+        return " ".join(" ".join(next(csv.reader([line], delimiter=mark))).split())
 
     return unframe
 

@@ -85,8 +85,21 @@ def test_device_time_is_listed_three_times_and_counts_once(ingest):
         lambda text: re.sub("(?m)^", "> ", text).replace(" ", "\xa0").replace("\n", "\r\n"),
         lambda text: re.sub("(?m)^(.+)$", "\x1b[32m\\1\x1b[0m", text),
         lambda text: re.sub("(?m)^-.*\n", "", text),
+        lambda text: re.sub("  +", " | ", text).replace(
+            "Self CPU time", "x" * 200_000 + "\nSelf CPU time"
+        ),
     ],
-    ids=["fenced", "collapsed", "tabs", "spreadsheet", "logged", "quoted", "coloured", "no rules"],
+    ids=[
+        "fenced",
+        "collapsed",
+        "tabs",
+        "spreadsheet",
+        "logged",
+        "quoted",
+        "coloured",
+        "no rules",
+        "long line",
+    ],
 )
 def test_a_pasted_table_gives_the_clean_ones_result(paste, ingest):
     query = "SELECT replace(name, ',', '.'), * EXCLUDE (run, name, kind, activity) FROM totals"
