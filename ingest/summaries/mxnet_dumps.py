@@ -17,7 +17,7 @@ _HEADER = re.compile(r"Name\W+Total Count")
 _MEMORY = ("Device Storage", "Pool Memory")
 _BUILT_IN_COUNTERS = ("MXNet C API Calls", "MXNet C API Concurrency")
 _MEMBER = re.compile(
-    r'"((?:[^"\\\n]|\\.)*)"\s*:\s*\{(?:(?=\s*"(?:Count|Avg)"\s*:\s*\d)([^{}]*)\})?'
+    r'"((?:[^"\\\n]|\\.)*)"\s*:\s*\{(?:(?=\s*"(?:Count|Total|Min|Max|Avg)"\s*:)([^{}]*)\})?'
 )
 _classify = classifier(mxnet.RULES)
 
@@ -62,7 +62,10 @@ def _json_lines(text: str, findings: Findings) -> Iterator[_Line]:
         figures = dict(re.findall(rf'"(\w+)"\s*:\s*({NUMBER.replace(",]", "]")})', found[2] or ""))
         if found[2] is None:
             category = found[1]
-        elif figures.keys() >= {"Count", "Min", "Max", "Avg"}:
+        # Only memory has no total. A span without its own would pass for a counter.
+        elif figures.keys() >= {"Count", "Min", "Max", "Avg"} and (
+            "Total" in figures or category in _MEMORY
+        ):
             yield _line(
                 category,
                 found[1],

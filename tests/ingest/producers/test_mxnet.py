@@ -92,3 +92,11 @@ def test_a_summary_that_was_printed_twice_into_a_log_counts_once(store, ingest):
         for n, line in enumerate(TABLE.read_text().splitlines() * 2)
     )
     assert stats(ingest(logged.encode())) == stats(store.ingest(TABLE))
+
+
+@pytest.mark.parametrize("key", ["Count", "Total", "Avg"])
+def test_an_unreadable_figure_in_the_json_summary_costs_its_own_row(key, store, ingest):
+    run = ingest(re.sub(rf'("dot": [^}}]*"{key}": )[0-9.]+', r"\1nan", JSON.read_text()).encode())
+    spans, counters = stats(store.ingest(JSON))
+    assert stats(run) == ([row for row in spans if row[1] != "dot"], counters)
+    assert findings(run)["broken_record"] == 1
