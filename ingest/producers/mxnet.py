@@ -8,10 +8,10 @@ import numpy as np
 from tracekit.arrays import MISSING, Array, select
 from tracekit.diagnostics import Findings
 from tracekit.joins import group_rows
-from tracekit.recording import Recording, Track
+from tracekit.recording import Fidelity, Recording, Track
 from tracekit.schema import Activity, Kind
 
-from .rules import Rule, apply_rules, lanes_of_tracks
+from .rules import Rule, apply_rules, first_work, lanes_of_tracks
 from .survey import Survey
 
 NAME = "mxnet"
@@ -115,6 +115,14 @@ def _excuse_appending(findings: Findings) -> None:
         findings.add("appended_dumps", findings.withdraw("missing_beginning"))
 
 
+def _mark_unfinished(recording: Recording) -> None:
+    """A copy taken during a continuous dump is the start of the finished file, and gives way."""
+    is_op = recording.of_kind(Kind.OP)
+    recording.landmarks = first_work(recording, is_op & (np.cumsum(is_op) == 1))
+    if recording.landmarks and "missing_ending" in recording.findings:
+        recording.fidelity = Fidelity.EXCERPT
+
+
 def interpret(recording: Recording, survey: Survey) -> None:
     _excuse_appending(recording.findings)
     events, strings = recording.events, recording.strings
@@ -128,3 +136,4 @@ def interpret(recording: Recording, survey: Survey) -> None:
     apply_rules(recording, RULES, lanes)
     _merge_threads(recording)
     _add_memory(recording)
+    _mark_unfinished(recording)

@@ -100,3 +100,10 @@ def test_an_unreadable_figure_in_the_json_summary_costs_its_own_row(key, store, 
     spans, counters = stats(store.ingest(JSON))
     assert stats(run) == ([row for row in spans if row[1] != "dot"], counters)
     assert findings(run)["broken_record"] == 1
+
+
+def test_an_unfinished_copy_gives_way_to_the_finished_dump(store, save):
+    text = read_bytes(TRACE)
+    run = store.ingest(save(text[: len(text) * 3 // 4]), TRACE)
+    assert stats(run) == stats(store.ingest(TRACE))
+    assert findings(run)["duplicate_recording"] == 1
