@@ -35,7 +35,8 @@ def _by_profile(paths: list[Path]) -> list[list[Path]]:
 
 
 def _is_tfjs(path: Path) -> bool:
-    return bool(re.search(r'"newTensors"\s*:|"bytesAdded"\s*:', head_text(path)))
+    keys = set(re.findall(r'"(newTensors|kernels|bytesAdded)"\s*:', head_text(path)))
+    return "bytesAdded" in keys or keys == {"newTensors", "kernels"}
 
 
 CPROFILE = Reader(

@@ -19,7 +19,8 @@ from .pasted import whole_text
 
 NAME = "tfjs"
 _WRAPPER = "__op"  # it repeats the time and the bytes of the kernels that it ran
-_KERNEL = re.compile(r'\{\s*"(name|bytesAdded)"\s*:')
+_KEYS = r"name|bytes(Added|Used)|tensorsAdded|total\w+Snapshot|\w+putShapes?|kernelTimeMs|extraInfo"
+_KERNEL = re.compile(rf'\{{\s*"({_KEYS})"\s*:')
 _TOTALS = {"new_bytes": "newBytes", "new_tensors": "newTensors", "peak_bytes": "peak(?:Bytes)?"}
 _TOTALS |= {"mean_bytes": "average(?:Bytes)?"}
 _DECODER = json.JSONDecoder(parse_constant=lambda word: None)

@@ -76,3 +76,14 @@ def test_a_cut_or_a_bad_byte_costs_one_kernel(ingest):
         run = ingest(damaged)
         assert column(run, "SELECT count(*) FROM events") == [count - 1]
         assert findings(run)["broken_record"] == 1
+
+
+def test_the_order_of_the_keys_does_not_matter(store, ingest):
+    turned = json.loads(PREDICT.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    assert op_rows(ingest(json.dumps(turned).encode())) == op_rows(store.ingest(PREDICT))
+
+
+def test_a_note_of_a_profiles_totals_is_no_damaged_profile(store, save):
+    save(b'{"newBytes": 12, "newTensors": 1, "peakBytes": 24}', "run/notes.json")
+    save(PREDICT.read_bytes(), "run/profile.json")
+    assert findings(store.ingest("run", strict=True)) == {"skipped_file": 1, "no_timeline": 1}
