@@ -6,7 +6,7 @@ from pathlib import Path
 from tracekit.inputs.streams import head_text
 from tracekit.readers import Reader, deferred
 
-COLLAPSED_LINE = re.compile(r"(.*?)[ \t]+([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*")
+COLLAPSED_LINE = re.compile(r"(.*)[ \t]([0-9]{1,18}(?:\.[0-9]{1,18})?)\s*")
 _FRAME = re.compile(r"\.py:\d+\)|\.py\(\d+\)")
 
 

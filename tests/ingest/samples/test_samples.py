@@ -128,3 +128,8 @@ def test_a_functions_total_is_the_weight_of_the_stacks_that_it_is_in(stacks):
         for stack, _ in stacks
         for name in stack
     }
+
+
+def test_a_long_run_of_blanks_does_not_stall_the_search_for_a_weight(ingest):
+    run = ingest(b"main;work \t 2\nbanner" + b" " * 900_000 + b"end\n")
+    assert stats(run, "samples") == {"main": (2,), "work": (2,)}
