@@ -7,8 +7,12 @@ from typing import Any
 from tracekit.arrays import NO_ROW
 from tracekit.recording import Rows
 
-_HEAVIEST = 2**53  # 104 days: no stack is that heavy, and sums of such weights still fit
+_HEAVIEST = 2**53  # 104 days: no stack or function is that heavy
 _WEIGHTS = {"self_ns": "total_ns", "device_ns": "total_device_ns", "samples": "samples"}
+
+
+def _storable(weight: int) -> int:
+    return max(-_HEAVIEST, min(weight, _HEAVIEST))
 
 
 class CallTree:
@@ -32,7 +36,7 @@ class CallTree:
     def weigh(self, stack: int, **weights: int) -> None:
         row = self.rows[stack]
         for column, weight in weights.items():
-            row[column] = min(row.get(column, 0) + weight, _HEAVIEST)
+            row[column] = _storable(row.get(column, 0) + weight)
 
 
 def function_totals(stacks: Rows, function_of: Callable[[str], str], **fixed: Any) -> Rows:
@@ -58,7 +62,7 @@ def function_totals(stacks: Rows, function_of: Callable[[str], str], **fixed: An
             totals[key].update({c: weight for c, weight in own.items() if c != "samples"})
             waiting += [(row, -1), *((child, 1) for child in children[row["stack_id"]])]
     return [
-        {"name": name, "category": category, **sums, **fixed}
+        {"name": name, "category": category, **fixed} | {c: _storable(sums[c]) for c in sums}
         for (category, name), sums in totals.items()
         if any(sums.values()) and category != "thread"
     ]

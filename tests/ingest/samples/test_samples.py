@@ -133,3 +133,12 @@ def test_a_functions_total_is_the_weight_of_the_stacks_that_it_is_in(stacks):
 def test_a_long_run_of_blanks_does_not_stall_the_search_for_a_weight(ingest):
     run = ingest(b"main;work \t 2\nbanner" + b" " * 900_000 + b"end\n")
     assert stats(run, "samples") == {"main": (2,), "work": (2,)}
+
+
+def test_weights_too_large_for_a_column_are_capped(ingest):
+    cycles = "".join(f"main;f{number} {10**10}\n" for number in range(2000))
+    assert stats(ingest(cycles.encode()), "total_ns")["main"] == (2**53,)
+    marks = [("O", 0, 0), ("O", 1, 0), ("C", 1, 1e30), ("C", 0, 1)]
+    events = [{"type": kind, "frame": frame, "at": at} for kind, frame, at in marks]
+    run = ingest(speedscope({"type": "evented", "unit": "none", "events": events}))
+    assert stats(run, "self_ns")["work"] == (2**53,)
