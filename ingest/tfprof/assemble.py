@@ -138,7 +138,7 @@ def _add_events(recording: Recording, steps: list[Step], graph: Graph) -> None:
         np.where(as_written, written, ran_as),
     )
     tensorflow.interpret_nodes(recording, names, op_types, np.ones(len(runs), bool))
-    flops = _integers(node.get("flops", MISSING) for node in nodes)
+    flops = _integers(r.flops or n.get("flops", MISSING) for r, n in zip(runs, nodes, strict=True))
     events["flops"] = np.where(recording.of_kind(Kind.OP), flops, MISSING)
     events["shapes"] = strings.rewrite(events["node"], graph.input_shapes)
 

@@ -25,6 +25,7 @@ class Execution:
     dur_us: int
     sizes: tuple[int, ...] = (MISSING,) * len(BYTE_COLUMNS)
     records: list[tuple[str, int, int]] = field(default_factory=list)  # allocator, time, size
+    flops: int | None = None  # a profile's own, as another's node of that name may differ
 
 
 def _sizes(stats: Any) -> tuple[int, ...]:
@@ -92,5 +93,7 @@ def of_profile(profile: Any) -> dict[int, list[Execution]]:
                 runs[0].sizes = tuple(map(sum, zip(*sizes, strict=True))) or runs[0].sizes
                 allocator = text(node.device).rpartition("/")[2].removeprefix("device:")
                 runs[0].records = [(allocator, r.micros, r.size) for r in step.records]
+            for run in runs:
+                run.flops = node.flops or None
             steps[entry.key] += runs
     return steps

@@ -123,3 +123,12 @@ def test_a_length_past_the_end_allocates_nothing(ingest):
     run = ingest(RUN.read_bytes() + b"\x0a" + varint(2**62) + b"\x0a" + varint(2**61))
     assert op_rows(run)["TopKV2"]["calls"] == 1
     assert "missing_ending" in findings(run)
+
+
+def test_profiles_of_two_batch_sizes_keep_their_own_float_ops(store, save):
+    for step, flops in ((1, 100), (2, 400)):
+        times = message(_1=CPU, _2=message(_1=message(_1=varint(step * 50) + varint(5))))
+        node = message(_1="mm", _8=flops, _9="MatMul", _12=message(_1=step, _2=message(_5=times)))
+        save(message(_1=message(_1=1, _2=node)), f"m/batch{step}.pb")
+    query = "SELECT flops FROM events WHERE kind = 'op' ORDER BY start_ns"
+    assert column(store.ingest("m"), query) == [100, 400]
