@@ -22,6 +22,9 @@ PEERS = {  # module: its distribution, and its work
     "simdjson": ("pysimdjson", "simdjson, parse only"),
     "hta": ("HolisticTraceAnalysis", "HolisticTraceAnalysis, load only"),
 }
+VIEW_TARGETS = dict.fromkeys(("op", "kernel"), "below 0.25") | dict.fromkeys(
+    ("scope", "graph", "code", "roofline"), "below 1"
+)
 
 
 def main_job(label: str, trace: Path, store: Path, cold: bool = False, views=("op",)) -> Case:
@@ -113,9 +116,20 @@ def chrome(shared: Path, folder: Path, rounds: int) -> str:
     minified = main_job("tracekit, minified", folder / "minified.json", store)
     gzipped = main_job("tracekit, gzipped", folder / "gzip.json.gz", store)
     damaged = main_job("tracekit, 1,000 damaged records", folder / "damaged.json", store)
-    frames = main_job("tracekit, a trace with Python frames", folder / "frames.json", store)
+    frames = main_job(
+        "tracekit, a trace with Python frames", folder / "frames.json", folder / "frames"
+    )
     cold = main_job("tracekit, first run (cold numba cache)", trace, store, cold=True)
     report = Case("tracekit, report on a small stored run", [[TRACEKIT, "report", *small]])
+    ingest = main_job("tracekit, ingest alone", trace, store, views=())
+    views = {
+        view: Case(
+            f"`--view {view}`", [[TRACEKIT, "report", "--view", view, "--store", folder / "plain"]]
+        )
+        for view in VIEW_TARGETS
+    }
+    code = [TRACEKIT, "report", "--view", "code", "--store", folder / "frames"]
+    views["code"] = Case("`--view code`, on the trace with Python frames", [code])
     floor = Case('`python -c "import duckdb"`', [[sys.executable, "-c", "import duckdb"]])
     peers = {
         name: Case(
@@ -125,6 +139,7 @@ def chrome(shared: Path, folder: Path, rounds: int) -> str:
         if importlib.util.find_spec(name)
     }
     run_rounds([plain, minified, gzipped, damaged, frames, *peers.values(), cold], rounds)
+    run_rounds([ingest, *views.values()], rounds)
     run_rounds([report, floor], 5 * rounds)
 
     targets = {"duckdb": "7 or more", "orjson": "above 1"}
@@ -137,6 +152,8 @@ def chrome(shared: Path, folder: Path, rounds: int) -> str:
         row(damaged, plain, "1.2 at most"),
         row(frames, plain),
         row(cold, plain),
+        row(ingest, ingest),
+        *(row(case, ingest, VIEW_TARGETS[view]) for view, case in views.items()),
         row(floor, floor),
         row(report, floor, "3 at most"),
     ]

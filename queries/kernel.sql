@@ -1,40 +1,61 @@
 -- The kernel view. $selected stands for the test of --rank and --step.
 
-CREATE TEMP TABLE work AS
+CREATE TEMP TABLE configurations AS
 SELECT
-    kind, name, op_type AS op, count(*) AS calls, count(dur_ns) AS timed_calls,
-    sum(dur_ns) AS total_ns, min(dur_ns) AS min_ns, max(dur_ns) AS max_ns
+    kind, name, op_type AS op, activity, dtype, args, count(*) AS calls,
+    count(dur_ns) AS timed_calls, sum(dur_ns) AS total_ns, min(dur_ns) AS min_ns,
+    max(dur_ns) AS max_ns
 FROM events
-WHERE kind IN ('kernel', 'graph') AND $selected
+WHERE kind IN ('kernel', 'graph', 'memcpy', 'memset') AND $selected
 GROUP BY ALL
 UNION ALL BY NAME
-SELECT
-    kind, name, count(*) AS calls, count(dur_ns) AS timed_calls,
-    sum(dur_ns) AS total_ns, min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
-    sum(try_cast(args ->> 'bytes' AS BIGINT)) AS size_bytes
-FROM events
-WHERE kind IN ('memcpy', 'memset') AND $selected
-GROUP BY ALL;
-
 -- A printed summary has totals and no events, and so no steps either.
-INSERT INTO work BY NAME
-SELECT
-    kind, name, sum(calls) AS calls, sum(calls) AS timed_calls,
-    sum(total_ns) AS total_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns
+SELECT kind, name, activity, calls, calls AS timed_calls, total_ns, min_ns, max_ns
 FROM (SELECT *, NULL AS step FROM totals)
-WHERE kind IN ('kernel', 'graph', 'memcpy', 'memset') AND $selected
-GROUP BY ALL;
+WHERE kind IN ('kernel', 'graph', 'memcpy', 'memset') AND $selected;
 
--- A share is of all device work, so the three tables add up to one together.
-CREATE TEMP VIEW shared AS
+CREATE TEMP TABLE ranges AS
+SELECT DISTINCT op_type FROM events WHERE kind IN ('annotation', 'step') AND $selected_rank;
+
+-- A share is of all device work, so kernels, copies and graphs add up to one together.
+CREATE TEMP VIEW timed AS
+WITH sized AS (
+    SELECT
+        * REPLACE (if(kind IN ('memcpy', 'memset'), NULL, op) AS op),
+        if(kind IN ('memcpy', 'memset'), try_cast(args ->> 'bytes' AS BIGINT), NULL) AS bytes
+    FROM configurations
+)
 SELECT
-    *,
-    total_ns // nullif(timed_calls, 0) AS mean_ns,
-    total_ns / nullif(sum(total_ns) OVER (), 0) AS share
-FROM work;
+    kind, name, op, any_value(activity) AS activity, sum(calls) AS calls,
+    sum(total_ns) AS total_ns, min(min_ns) AS min_ns, max(max_ns) AS max_ns,
+    sum(total_ns) // nullif(sum(timed_calls), 0) AS mean_ns,
+    sum(total_ns) / nullif(sum(sum(total_ns)) OVER (), 0) AS share,
+    sum(bytes::HUGEINT * calls) AS size_bytes,
+    sum(total_ns) FILTER (bytes IS NOT NULL) AS sized_ns,
+    size_bytes / nullif(sized_ns, 0) AS gb_per_second,
+    -- Launches of one kernel differ. These are the ones that took the most time.
+    arg_max(args, (total_ns, args)) AS launch,
+    arg_max(dtype, (total_ns, dtype)) AS dtype
+FROM sized
+GROUP BY kind, name, op;
 
-CREATE TEMP VIEW view_kernels AS FROM shared WHERE kind = 'kernel';
+CREATE TEMP MACRO sizes_in(launch, key) AS
+    array_to_string(try_cast(launch -> key AS BIGINT[]), ',');
 
-CREATE TEMP VIEW view_copies AS FROM shared WHERE kind IN ('memcpy', 'memset');
+CREATE TEMP TABLE work AS
+SELECT
+    * EXCLUDE (launch),
+    op IS NULL OR op IN (FROM ranges) AS has_no_op,
+    try_cast(launch ->> 'registers per thread' AS BIGINT) AS registers,
+    try_cast(launch ->> 'shared memory' AS BIGINT) AS shared_memory_bytes,
+    sizes_in(launch, 'block') AS block,
+    sizes_in(launch, 'grid') AS grid,
+    -- Profilers write 0 where they could not work it out.
+    nullif(try_cast(coalesce(
+        launch ->> 'est. achieved occupancy %', launch ->> 'theoretical occupancy %'
+    ) AS DOUBLE), 0) / 100 AS occupancy
+FROM timed;
 
-CREATE TEMP VIEW view_graphs AS FROM shared WHERE kind = 'graph';
+CREATE TEMP VIEW view_copies AS FROM work WHERE kind IN ('memcpy', 'memset');
+
+CREATE TEMP VIEW view_graphs AS FROM work WHERE kind = 'graph';

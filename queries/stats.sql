@@ -22,6 +22,9 @@ SELECT
 FROM kept
 GROUP BY ALL;
 
+CREATE TEMP VIEW skipped_whole AS
+SELECT count(DISTINCT (category, name, kind)) - (SELECT count(*) FROM measured) AS names FROM calls;
+
 -- A summary has no single calls, so no steps, and no first call to skip.
 CREATE TEMP TABLE summed AS
 SELECT

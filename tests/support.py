@@ -91,3 +91,16 @@ def op_rows(run, **options):
 def snapshot(folder):
     """Every file under a folder, with its content."""
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def table(run, view, name=None, **options):
+    tables = run.report(view, **options).tables
+    return (tables[name] if name else next(iter(tables.values()))).to_dicts()
+
+
+def notes(run, view, **options):
+    return " ".join(run.report(view, **options).notes)
+
+
+def frame(name, ts, dur, **more):
+    return span(name, ts, dur, "python_function", **more)

@@ -61,6 +61,9 @@ def test_invariants(trace, store):
     totals = {name: value or 0 for name, value in tables["totals"].row(0, named=True).items()}
     assert tables["ops"]["self_ns"].sum() + tables["runtime"]["self_ns"].sum() == totals["host_ns"]
     assert tables["ops"]["device_ns"].sum() + totals["device_without_op_ns"] == totals["device_ns"]
+    for view in ("scope", "graph"):
+        for root in run.report(view, limit=1).tables["nodes"].to_dicts():
+            assert (root["total_device_ns"] or 0) == totals["device_ns"], view
 
 
 @pytest.mark.parametrize("trace", corpus("public/kineto/*.trace.json.gz"))

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tracekit.errors import StoreError, UsageError
 from tracekit.report import Report
@@ -52,11 +52,14 @@ class Run:
         rank: int | None = None,
         step: int | None = None,
         limit: int | None = None,
-        order_by: str | None = None,
-        skip_first: int = 0,
+        **options: Any,
     ) -> Report:
-        """One view of the run. Without a `limit`, or with 0, its tables have all their rows."""
-        selection = Selection(rank, step, limit or None, order_by, skip_first)
+        """One view of the run. Without a `limit`, or with 0, its tables have all their rows.
+
+        `options` are those of `tracekit report`, as in `order_by="calls"` or `min_micros=10`.
+        One that may be repeated takes a list.
+        """
+        selection = Selection.of({"rank": rank, "step": step, "limit": limit or None, **options})
         return build_report(self._catalog, self._manifest, view, selection)
 
     def sql(self, query: str) -> "pl.DataFrame":

@@ -107,7 +107,10 @@ CODES = {
     "unaligned_clock": _doubt("shares no clock with the other files, so its place is a guess"),
     "skipped_file": _remark("skipped, as it is not a trace that tracekit reads"),
     "duplicate_recording": _remark("skipped, as another file records the same work"),
-    "duplicate_totals": _remark("left out {n} summary line{s} that a fuller file also has"),
+    "duplicate_totals": _remark(
+        "left out {n} summary line{s} in favour of a fuller file; if they are of other work, "
+        "ingest them apart"
+    ),
     "repeated_table": _remark("left out {n} table{s} of work that another of its tables has"),
     "appended_dumps": _remark("read the events that were appended after the trace's ending"),
     "derived_lines": _remark(

@@ -32,7 +32,7 @@ class Report:
         import polars as pl
 
         types: dict[str, type[pl.DataType]] = {"name": pl.String, "text": pl.String}
-        types |= {"flag": pl.Boolean} | dict.fromkeys(("share", "number", "amount"), pl.Float64)
+        types |= {"flag": pl.Boolean} | dict.fromkeys(("share", "amount"), pl.Float64)
         return {
             table.name: pl.DataFrame(
                 list(table.rows),
@@ -47,7 +47,8 @@ class Report:
     ) -> str:
         """The report as `table`, `json`, `csv` or `markdown` text.
 
-        `table` picks one of its tables. CSV holds only one: by default the first.
+        A tree may also be `dot` or `folded`. `table` picks one of its tables. CSV holds only
+        one: by default the first.
         """
         text = io.StringIO()
         write(self._document.only(table), format, text, width)

@@ -4,7 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Style = Literal["name", "text", "flag", "number", "amount", "count", "ns", "bytes", "share"]
+Style = Literal[
+    "name", "text", "flag", "number", "amount", "count", "large", "ns", "time", "bytes", "share"
+]
+FOR_PROGRAMS = -1
+"""The priority of a column that people see only when they ask for it."""
 
 
 class Field(NamedTuple):
@@ -13,6 +17,10 @@ class Field(NamedTuple):
     style: Style
     priority: int = 0
     """In a narrow terminal, the highest number is hidden first. 0 is never hidden."""
+    is_key: bool = False
+    """It says which row this is, so `--select` keeps it."""
+    on_request: bool = False
+    """It is costly, and made only for `--select`."""
 
 
 @dataclass
@@ -25,3 +33,5 @@ class ResultTable:
     is_record: bool = False
     """It has one row, which reads best as labelled values."""
     hide_empty_columns: bool = True
+    flame_column: str | None = None
+    """Set for a tree, which has `name`, `label` and `depth`: the total that sizes its nodes."""

@@ -1,9 +1,10 @@
 """What the events of an XPlane mean, whether it comes as a protobuf or as `trace.json.gz`."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,12 @@ _ITERATOR = r"Iterator::.*"
 # These are roots only of the work that they run, however many of them a step holds.
 _INNER_ROOTS = r"FunctionRun|SessionRun|RunGraph|ExecutorState::Process"
 _DERIVED_LINES = ("XLA Ops", "XLA Modules", "Steps", "Source code")
+_DETAILS = {
+    "registers per thread": ["regs"],
+    "shared memory": ["shm", "static_shared", "dynamic_shared", "group_mem"],
+    "theoretical occupancy %": ["occ_pct"],
+    "bytes": ["size", "num_bytes"],
+}
 
 
 def hlo_rules(kind: Kind, traits: Trait = Trait.NONE) -> list[Rule]:
@@ -191,6 +198,20 @@ def _keep_longest_device_steps(recording: Recording) -> None:
     events["kind"][np.delete(rows, longest)] = Kind.META
 
 
+def _with_details(args: str) -> str | None:
+    """Adds a launch's details under the names that PyTorch's profiler gives them."""
+    text = re.search(r'"(?:kernel|mem(?:cpy|set))_details":"([^"]*)', args)
+    found = dict(re.findall(r"(\w+):([0-9][0-9,.]{0,60})", text[1] if text else ""))
+    numbers = {key: [int(n) for n in re.findall(r"[0-9]+", value)] for key, value in found.items()}
+    details: dict[str, Any] = {key: numbers[key] for key in ("grid", "block") if key in found}
+    for name, keys in _DETAILS.items():
+        if values := [numbers[key][0] for key in keys if key in found]:
+            details[name] = sum(values)
+    if not details:
+        return args or None
+    return args.removesuffix("}") + "," + json.dumps(details, separators=(",", ":"))[1:]
+
+
 def interpret(recording: Recording, descriptions: Columns, which: Array) -> None:
     """`descriptions` has names, `step_num`, `_r` and `TEXT_STATS`; `which`, each event's row."""
     events, strings = recording.events, recording.strings
@@ -208,6 +229,8 @@ def interpret(recording: Recording, descriptions: Columns, which: Array) -> None
         if column in meanings:
             events[column] = meanings[column].take(groups)
     describe_ops(recording)
+    work = np.flatnonzero(recording.of_kind(*DEVICE_WORK))
+    events["args"][work] = strings.rewrite(events["args"][work], _with_details)
     _keep_longest_device_steps(recording)
     if (described["step_num"] != MISSING).any():
         events["step_number"] = described["step_num"].take(groups)

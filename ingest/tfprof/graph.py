@@ -98,7 +98,8 @@ class Graph:
         for name, node in self._nodes.items():
             if (found := re.fullmatch(GRADIENT, name)) and found[1] in self:
                 node["forward_node"] = found[1]
-                if "stack_id" in (forward := self._nodes[found[1]]):
+                # A node that was added at run time has no stack, and gets none.
+                if "stack_id" in node and "stack_id" in (forward := self._nodes[found[1]]):
                     node["stack_id"] = forward["stack_id"]
 
     def input_shapes(self, name: str) -> str | None:

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracekit.joins import group_rows, latest_match, pair_in_time, rank_among
+from tracekit.joins import distinct_paths, group_rows, latest_match, pair_in_time, rank_among
 from tracekit.kernels import spans
 from tracekit.strings import Strings, factorise
 
@@ -145,3 +145,15 @@ def test_inherit_labels_takes_the_first_source_that_has_one(rows):
         plain[row] = next((label for label in offers if label >= 0), -1)
     spans.inherit_labels(np.arange(6, dtype=np.int32), first, second, labels)
     assert labels.tolist() == plain
+
+
+@given(forests, st.data(), st.integers(1, 5))
+def test_number_paths(parent, data, deepest):
+    names = np.array([data.draw(st.integers(-1, 2)) for _ in parent], np.int64)
+    path_of, paths = distinct_paths(parent, names, deepest)
+    spelt = [[paths[p, 1] for p in lineage(paths[:, 0], path)][::-1] for path in path_of]
+    named = [
+        [names[r] for r in lineage(parent, row) if names[r] >= 0] for row in range(len(parent))
+    ]
+    assert spelt == [path[::-1][:deepest] for path in named]
+    assert len(paths) == len({tuple(path) for path in spelt if path})

@@ -1,5 +1,5 @@
 import pytest
-from support import CNN, annotation, call, kernel, op
+from support import CNN, annotation, call, corpus, kernel, op, table
 
 import tracekit
 
@@ -16,17 +16,8 @@ def test_kernels_by_name_and_op_with_copies_apart(ingest):
         ]
     )
     tables = run.report("kernel").tables
-    assert tables["kernels"].columns == [
-        "name",
-        "op",
-        "calls",
-        "total_ns",
-        "share",
-        "mean_ns",
-        "min_ns",
-        "max_ns",
-    ]
-    assert tables["kernels"].rows() == [
+    columns = ("name", "op", "calls", "total_ns", "share", "mean_ns", "min_ns", "max_ns")
+    assert tables["kernels"].select(columns).rows() == [
         ("gemm", "mm", 2, 40_000, 0.5, 20_000, 10_000, 30_000),
         ("gemm", "bmm", 1, 20_000, 0.25, 20_000, 20_000, 20_000),
     ]
@@ -41,3 +32,78 @@ def test_without_device_work_the_tables_are_empty_and_a_note_says_how_to_record(
     report = tracekit.load(CNN).report("kernel")
     assert report.tables[table].is_empty()
     assert "ProfilerActivity.CUDA" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("ampere_sgemm_128x64_nn", "gemm fp32 no"),
+        ("volta_h884gemm_128x128_ldg8_nn", "gemm fp16 yes"),
+        ("sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n_tilesize128x128x64", "gemm bf16 yes"),
+        ("sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize64x64x8_ffma", "gemm fp32 no"),
+        ("nvjet_tst_128x256_64x4_2x1_v_bz_coopA_TNT", "gemm bf16 yes"),
+        ("Cijk_Alik_Bljk_BBS_BH_MT256x256x64_MI16x16x1_SN", "gemm bf16 yes"),
+        ("Cijk_Ailk_Bljk_SB_MT64x64x8_SN_K1", "gemm fp32 no"),
+        ("sm80_xmma_fprop_implicit_gemm_tf32f32_tf32f32_f32_nhwc", "convolution tf32 yes"),
+        (
+            "void flash::flash_fwd_kernel<traits<128, cutlass::half_t>>(Params)",
+            "attention fp16 yes",
+        ),
+        ("void vllm::reshape_and_cache_flash_kernel<__nv_bfloat16>(int)", "copy bf16 no"),
+        ("void vectorized_elementwise_kernel<4, Gelu<c10::Half>>(int)", "elementwise fp16 no"),
+        ("void reduce_kernel<512, 1, ReduceOp<float, MeanOps>>(ReduceOp)", "reduction fp32 no"),
+        ("void cudnn::bn_fw_tr_1C11_kernel_NCHW<float, 512>(int)", "normalisation fp32 no"),
+        ("triton_poi_fused_addmm_convolution_0", "elementwise unknown no"),
+        ("ncclDevKernel_AllReduce_Sum_bf16_RING_LL(Args)", "collective bf16 no"),
+        ("_my_matmul", "gemm unknown unknown"),
+        ("mystery", "other unknown unknown"),
+    ],
+)
+def test_what_a_name_says(name, expected, ingest):
+    (row,) = table(ingest([kernel(name, 0, 5, 1)]), "kernel")
+    assert f"{row['class']} {row['precision']} {row['uses_tensor_cores']}" == expected
+
+
+def test_a_row_has_the_launch_that_took_most_time_and_sums_go_by_class(ingest):
+    small = {"grid": [1, 1, 1], "block": [32, 1, 1]}
+    large = {"grid": [9, 2, 1], "block": [64, 1, 1], "registers_per_thread": 40}
+    large |= {"shared_memory": 512, "est._achieved_occupancy_%": 50}
+    run = ingest(
+        [
+            op("aten::mm", 0, 10),
+            *(call("cudaLaunchKernel", n, 1, n) for n in (1, 2, 3)),
+            kernel("sgemm", 10, 5, 1, **small),
+            kernel("sgemm", 20, 25, 2, **large),
+            kernel("h884gemm", 50, 10, 3),
+            kernel("Memcpy HtoD (Pinned -> Device)", 70, 2, 4, "gpu_memcpy", bytes=24_000),
+        ]
+    )
+    columns = ("ranking", "grid", "block", "registers", "shared_memory_bytes", "occupancy")
+    row = table(run, "kernel")[0]
+    assert [row[column] for column in columns] == [1, "9,2,1", "64,1,1", 40, 512, 0.5]
+    assert (row["op_can_use_tensor_cores"], row["uses_tensor_cores"]) == ("yes", "no")
+    (gemm,) = table(run, "kernel", "classes")
+    assert (gemm["total_ns"], gemm["tensor_core_share"]) == (40_000, 0.25)
+    (copies,) = table(run, "kernel", "directions")
+    assert (copies["direction"], copies["gb_per_second"]) == ("host to device", 12)
+
+
+def test_replayed_kernels_are_grouped_by_graph_and_position(ingest):
+    events = []
+    for launch, names in enumerate(["aba", "c", "aba"], 1):
+        events.append(call("hipGraphLaunch", launch * 100, 1, launch))
+        events += (kernel(n, launch * 100 + 10 * i, i + 1, launch) for i, n in enumerate(names))
+    rows = table(ingest(events), "kernel", "replayed")
+    assert [(r["graph"], r["position"], r["name"], r["calls"], r["total_ns"]) for r in rows] == [
+        (1, 1, "a", 2, 2000),
+        (1, 2, "b", 2, 4000),
+        (1, 3, "a", 2, 6000),
+        (2, 1, "c", 1, 1000),
+    ]
+
+
+@pytest.mark.parametrize("trace", corpus("public/xplane_gpu/tf_bert_v100.xplane.pb"))
+def test_an_xplane_has_launch_details_and_copy_sizes(trace, store):
+    run = store.ingest(trace)
+    assert all(row["registers"] and row["grid"] for row in table(run, "kernel"))
+    assert all(row["size_bytes"] for row in table(run, "kernel", "directions"))

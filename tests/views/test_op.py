@@ -18,7 +18,9 @@ OVERLAP_OF_CHILDREN = """
     SELECT op_type, sum(children_ns - (dur_ns - self_ns)) FROM events
     JOIN (SELECT parent_id AS id, sum(dur_ns) AS children_ns FROM events GROUP BY 1) USING (id)
     GROUP BY op_type"""
-OWN_TRACES = sorted(FIXTURES.glob("pytorch/**/*.pt.trace.json.gz"))
+OWN_TRACES = sorted(
+    p for p in FIXTURES.glob("pytorch/**/*.pt.trace.json.gz") if "layers" not in p.name
+)
 
 
 @pytest.mark.parametrize("trace", [*OWN_TRACES, *corpus("recorded/pytorch/*.pt.trace.json*")])
@@ -85,7 +87,7 @@ def test_runtime_calls_and_work_without_an_op_are_accounted_for(ingest):
         ("cudaGraphLaunch", 2_000, 90_000),
     ]
     assert report.tables["totals"].rows() == [(62_000, 56_000, 120_000, 90_000)]
-    assert report.notes[0].startswith("75% of the device time is in no row")
+    assert report.notes[0].startswith("75% of the device time has no op")
 
 
 def test_plain_spans_stand_in_for_ops(ingest):

@@ -15,7 +15,7 @@ from tracekit.render import Document
 from tracekit.render.cells import duration, harmless, size
 from tracekit.results import Field, ResultTable
 from tracekit.version import VERSION
-from tracekit.views import DEFAULT_VIEW, VIEWS, find_view
+from tracekit.views import DEFAULT_VIEW, VIEWS, Selection, check_options, find_view
 
 app = typer.Typer(
     help="Turn machine-learning profiles into Parquet tables, and report on them offline.",
@@ -103,6 +103,7 @@ def ingest(
 
 
 @app.command()
+@opt.with_view_options
 def report(
     context: typer.Context,
     paths: Annotated[
@@ -112,12 +113,6 @@ def report(
     run: opt.RunOption = None,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
     step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
-    order_by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Sort the main table by this column.")
-    ] = None,
-    skip_first: Annotated[
-        int, typer.Option(metavar="N", help="stats: leave out the first calls of each name.")
-    ] = 0,
     limit: opt.LimitOption = None,
     table: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this table. For csv: the first.")
@@ -130,9 +125,10 @@ def report(
     jobs: opt.JobsOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
+    **options: Any,
 ) -> None:
     """Print a view of a run."""
-    find_view(view)  # before a long ingest
+    check_options(find_view(view), Selection.of(options))  # before a long ingest
     runs = _store(context, store)
     if paths:
         chosen = _ingest(
@@ -149,10 +145,8 @@ def report(
         raise typer.BadParameter("it applies to an ingest: give the trace", param_hint=option)
     else:
         chosen = runs.run(run)
-    rows = row_limit(limit, format)
-    result = chosen.report(
-        view, rank=rank, step=step, limit=rows, order_by=order_by, skip_first=skip_first
-    )
+    rows = row_limit(limit, format, VIEWS[view].terminal_rows)
+    result = chosen.report(view, rank=rank, step=step, limit=rows, **options)
     emit(result._document.only(table), format, output)
 
 

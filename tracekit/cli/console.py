@@ -38,7 +38,7 @@ class MessageHandler(logging.Handler):
 
 
 def emit(document: Document, format: str, output: Path | None = None) -> None:
-    if format == "csv" or (format == "json" and not document.header):
+    if format in ("csv", "dot", "folded") or (format == "json" and not document.header):
         for note in document.notes:  # these formats have no place for notes
             say("note", note)
     if output:

@@ -1,8 +1,11 @@
 """The options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,8 +13,7 @@ from tracekit.api import Store
 from tracekit.cli.console import settings
 from tracekit.errors import TracekitError
 from tracekit.views import VIEWS
-
-TERMINAL_ROWS = 20
+from tracekit.views.selection import Selection, flag_of
 
 
 class Format(StrEnum):
@@ -19,12 +21,14 @@ class Format(StrEnum):
     json = "json"
     csv = "csv"
     markdown = "markdown"
+    dot = "dot"
+    folded = "folded"
 
 
-def row_limit(limit: int | None, format: Format, default: int = TERMINAL_ROWS) -> int | None:
+def row_limit(limit: int | None, format: Format, default: int) -> int | None:
     """People get the top rows, and programs get all."""
     if limit is None:
-        return default if format in (Format.table, Format.markdown) else None
+        return default if format in (Format.table, Format.markdown, Format.dot) else None
     return limit or None
 
 
@@ -42,6 +46,34 @@ def _complete_view(incomplete: str) -> list[str]:
 def _set_debug(wanted: bool) -> bool:
     settings.debug |= wanted
     return wanted
+
+
+def with_view_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Put a flag for each option of `Selection` in the place of the command's `**options`."""
+    signature = inspect.signature(command)
+    parameters = list(signature.parameters.values())[:-1]
+    for option in fields(Selection):
+        if option.metadata:
+            users = [name for name, view in VIEWS.items() if option.name in view.options]
+            flag = typer.Option(
+                flag_of(option.name),
+                metavar=option.metadata["metavar"] or None,
+                help=option.metadata["help"] + (f" ({', '.join(users)})" if users else ""),
+                show_default=False,
+            )
+            kind: Any = list[str] | None if option.default == () else option.type
+            default = None if option.default == () else option.default
+            parameters.append(
+                inspect.Parameter(
+                    option.name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=default,
+                    annotation=Annotated[kind, flag],
+                )
+            )
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 StoreOption = Annotated[
@@ -66,7 +98,12 @@ ViewOption = Annotated[
     ),
 ]
 FormatOption = Annotated[
-    Format, typer.Option("--format", metavar="FORMAT", help="table, json, csv or markdown.")
+    Format,
+    typer.Option(
+        "--format",
+        metavar="FORMAT",
+        help="table, json, csv or markdown; for a tree, dot or folded.",
+    ),
 ]
 OutputOption = Annotated[
     Path | None, typer.Option("--output", metavar="FILE", help="Write to a file, not to stdout.")

@@ -26,6 +26,7 @@ class Contents(NamedTuple):
     kinds: set[str]
     device_events: int
     calls: Counter[str]  # by kind, in its events or its totals
+    has_stacks: bool
 
 
 def contents_of(recording: Recording) -> Contents:
@@ -39,7 +40,15 @@ def contents_of(recording: Recording) -> Contents:
     kinds |= {_COUNTER} if row_count(recording.counters) else set()
     summed = {row["kind"] for row in recording.totals}
     summed |= {_COUNTER} if recording.counter_totals else set()
-    return Contents(recording.fidelity, recording.landmarks, summed, kinds, device_events, calls)
+    return Contents(
+        recording.fidelity,
+        recording.landmarks,
+        summed,
+        kinds,
+        device_events,
+        calls,
+        bool(recording.stacks),
+    )
 
 
 Capture = list[tuple[Window, Contents]]
@@ -111,8 +120,13 @@ class Overlaps:
         kinds: set[str] = set()
         for window, other in self._recordings:
             same_producer = window.producer == recording.producer
-            more_exact = same_producer and other.fidelity > recording.fidelity
-            kinds |= other.kinds | (other.summed_kinds if more_exact else set())
+            # Another profiler's Python frames are no copy of these, but its kernels may be.
+            kinds |= other.kinds if same_producer else other.kinds - {"python"}
+            # Exported stacks say less of each function than a table of the same profile.
+            is_fuller = other.fidelity > recording.fidelity or (
+                other.fidelity == recording.fidelity and recording.stacks and not other.has_stacks
+            )
+            kinds |= other.summed_kinds if same_producer and is_fuller else set()
             # A printed table does not tell an op from an annotation.
             kinds |= _RANGES if same_producer and other.kinds & _RANGES else set()
         return kinds - {"sample"}  # a sample's time is only ever in the totals

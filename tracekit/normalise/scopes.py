@@ -70,6 +70,10 @@ def assign_scopes(timeline: Timeline) -> None:
         np.copyto(scope, _scope_ids(timeline, names_scope), where=scope == NO_TEXT)
     if (is_backward := recording.with_trait(Trait.BACKWARD)).any():
         events["is_backward"] = timeline.nearest(is_backward) != NO_ROW
+    if "shapes" in events:  # an op that repeats its parent is the same call
+        call = timeline.nearest(events["counted"])
+        repeats = np.flatnonzero(~events["counted"] & (call != NO_ROW))
+        events["shapes"][repeats] = events["shapes"][call[repeats]]
     if "op" not in events:
         return
 

@@ -6,10 +6,11 @@ from tracekit.errors import UsageError
 from tracekit.render.data import write_csv, write_json
 from tracekit.render.document import Document
 from tracekit.render.markup import write_markdown
+from tracekit.render.trees import write_dot, write_folded
 
 __all__ = ["FORMATS", "Document", "write"]
 
-FORMATS = ("table", "json", "csv", "markdown")
+FORMATS = ("table", "json", "csv", "markdown", "dot", "folded")
 
 
 def write(document: Document, format: str, out: TextIO, width: int | None = None) -> None:
@@ -23,5 +24,9 @@ def write(document: Document, format: str, out: TextIO, width: int | None = None
         write_csv(document.tables[0], out)
     elif format == "markdown":
         write_markdown(document, out)
+    elif format == "dot":
+        write_dot(document, out)
+    elif format == "folded":
+        write_folded(document, out)
     else:
         raise UsageError(f"there is no format {format!r}. The formats are: {', '.join(FORMATS)}")

@@ -3,10 +3,11 @@
 import re
 from typing import Any, NamedTuple
 
-from tracekit.results import Field, ResultTable
+from tracekit.results import FOR_PROGRAMS, Field, ResultTable
 
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _SIZE_UNITS = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
+_LARGE_UNITS = ((10**15, "P"), (10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "k"))
 # Control characters, and those that reorder or break the text around them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -39,10 +40,16 @@ def cell(value: Any, field: Field) -> str:
         return "-"
     if field.style == "ns":
         return duration(value)
+    if field.style == "time":
+        return f"{value / 1e6:,.3f} ms"
+    if field.style == "large":
+        return _scaled(value, _LARGE_UNITS, "").strip()
     if field.style == "bytes":
         return size(value)
     if field.style == "share":
         return f"{value:.1%}"
+    if field.style == "amount" and 0 < value < 0.001:
+        return "<0.001"
     if field.style == "amount":
         return f"{value:,.0f}" if value % 1 == 0 or abs(value) >= 100 else f"{value:.3g}"
     if field.style == "flag":
@@ -59,6 +66,8 @@ def is_text(field: Field) -> bool:
 class Grid(NamedTuple):
     fields: list[Field]
     rows: list[list[str]]
+    depths: list[int] | None = None
+    """For a tree, whose first column holds the labels."""
 
 
 def grid(table: ResultTable) -> Grid:
@@ -67,10 +76,12 @@ def grid(table: ResultTable) -> Grid:
     shown = [
         (index, field)
         for index, field in enumerate(table.fields)
-        if not (table.hide_empty_columns and all(row[index] is None for row in rows))
+        if field.priority != FOR_PROGRAMS
+        and not (table.hide_empty_columns and all(row[index] is None for row in rows))
     ]
     cells = [[cell(row[index], field) for index, field in shown] for row in rows]
-    return Grid([field for _, field in shown], cells)
+    depths = [row[2] for row in rows] if table.flame_column else None
+    return Grid([field for _, field in shown], cells, depths)
 
 
 def omitted_text(table: ResultTable) -> str:

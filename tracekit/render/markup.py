@@ -5,15 +5,25 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from tracekit.render.cells import grid, harmless, is_text, omitted_text
+from tracekit.render.cells import Grid, grid, harmless, is_text, omitted_text
 from tracekit.render.document import Document
+from tracekit.render.trees import guides
+from tracekit.results import ResultTable
 
+_WIDEST_GUIDES = 60
 # An underscore within a word has no meaning in Markdown.
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def _literal(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", html.escape(harmless(text), quote=False))
+
+
+def _indented(table: ResultTable) -> Grid:
+    cells = grid(table)
+    for row, guide in zip(cells.rows, guides(cells.depths or [], _WIDEST_GUIDES), strict=False):
+        row[0] = guide.replace(" ", "\N{NO-BREAK SPACE}") + row[0]
+    return cells
 
 
 def _markdown_row(cells: Iterable[str]) -> str:
@@ -23,7 +33,7 @@ def _markdown_row(cells: Iterable[str]) -> str:
 def write_markdown(document: Document, out: TextIO) -> None:
     blocks = [f"## {_literal(document.title)}"] if document.title else []
     for table in document.tables:
-        fields, rows = grid(table)
+        fields, rows, _ = _indented(table)
         if fields:
             lines = [
                 _markdown_row(_literal(field.label.strip()) for field in fields),
@@ -44,7 +54,7 @@ def _element(tag: str, text: str, align: str = "left") -> str:
 def html_fragment(document: Document) -> str:
     parts = [_element("h3", document.title)]
     for table in document.tables:
-        fields, rows = grid(table)
+        fields, rows, _ = _indented(table)
         if fields:
             parts += [_element("h4", table.title), "<table>"]
             aligns = ["left" if is_text(field) else "right" for field in fields]

@@ -13,7 +13,7 @@ _STEPS = [
     (re.compile(r"(?<=[\w>\x00])\([^()]*[,*&:\x00][^()]*\)(?=$|[,>)])"), _PARENTHESES),
     # CUTLASS calls every kernel `Kernel`, and says which it is in the brackets.
     (re.compile(r"(?<=\w)(?<!::Kernel)(?<!::Kernel2)<[^<>]+>"), _ANGLES),
-    (re.compile(r"^(…/)?/?[^/ ]+/(?=[^ ]+\(\d+\))"), "…/"),
+    (re.compile(r"(^|(?<= \())(…/)?/?[^/ …]+/(?=[^ ]+(\(\d+\)|\.py\b))"), "…/"),
     (re.compile(r"^…?(::)?(?!aten::)\w+::(?=\w)"), "…"),
     (re.compile(r"^…\w+: "), "…"),
 ]

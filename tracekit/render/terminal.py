@@ -12,11 +12,14 @@ from rich.text import Text
 from tracekit.render.cells import Grid, grid, harmless, is_text, omitted_text
 from tracekit.render.document import Document
 from tracekit.render.names import cut_middle, shorten
+from tracekit.render.trees import guides
 from tracekit.results import ResultTable
 
 _WIDTH_WITHOUT_TERMINAL = 160
 _GAP = 2
 _NAME_SHARE = 0.35  # of the width: columns are hidden before a name gets less
+_TREE_SHARE = 0.48
+_LESSER_SHARE = 0.6
 _NARROWEST_TEXT = 12
 _MOST_OVERFLOWING_COLUMNS = 4
 
@@ -27,6 +30,8 @@ def _natural_widths(cells: Grid) -> list[int]:
     for index, field in enumerate(cells.fields):
         texts = [*harmless(field.label).split(), *(row[index] for row in cells.rows)]
         widths.append(max(map(cell_len, texts), default=1))
+    if cells.depths:
+        widths[0] += 2 * (max(cells.depths) - 1)
     return [max(width, 1) for width in widths]
 
 
@@ -35,18 +40,25 @@ def _fit(cells: Grid, width: int) -> dict[int, int]:
     widths = dict(enumerate(_natural_widths(cells)))
     texts = [index for index in widths if is_text(cells.fields[index])]
 
+    # The first name says which row it is, so other names give way to it.
+    lesser = [index for index in texts if cells.fields[index].style == "name"][1:]
+
+    def limited(limit: int) -> dict[int, int]:
+        limits = dict.fromkeys(texts, limit)
+        limits |= dict.fromkeys(lesser, max(int(limit * _LESSER_SHARE), _NARROWEST_TEXT))
+        return {index: min(w, limits.get(index, w)) for index, w in widths.items()}
+
     def needed(text_limit: int) -> int:
-        limited = (min(w, text_limit) if index in texts else w for index, w in widths.items())
-        return sum(limited) + _GAP * (len(widths) - 1)
+        return sum(limited(text_limit).values()) + _GAP * (len(widths) - 1)
 
     optional = [index for index in widths if cells.fields[index].priority]
     optional.sort(key=lambda index: cells.fields[index].priority)
-    while optional and needed(int(width * _NAME_SHARE)) > width:
+    while optional and needed(int(width * (_TREE_SHARE if cells.depths else _NAME_SHARE))) > width:
         del widths[optional.pop()]
     limit = next(
         (n for n in range(width, _NARROWEST_TEXT, -1) if needed(n) <= width), _NARROWEST_TEXT
     )
-    return {index: min(w, limit) if index in texts else w for index, w in widths.items()}
+    return limited(limit)
 
 
 def _line(texts: Iterable[str], widths: dict[int, int], cells: Grid) -> str:
@@ -91,8 +103,11 @@ def _print_rows(console: Console, cells: Grid, widths: dict[int, int], length: i
     console.out("\n".join(_line(texts, widths, cells) for texts in header), style="bold")
     console.out("─" * length, style="dim")
     cutters = [shorten if field.style == "name" else cut_middle for field in cells.fields]
-    for row in cells.rows:
-        texts = (cutters[index](row[index], room) for index, room in widths.items())
+    before = guides(cells.depths, widths[0] // 2) if cells.depths else [""] * len(cells.rows)
+    for row, guide in zip(cells.rows, before, strict=True):
+        texts = [cutters[index](row[index], room) for index, room in widths.items()]
+        if guide:
+            texts[0] = guide + shorten(row[0], widths[0] - len(guide))
         console.file.write(_line(texts, widths, cells) + "\n")
 
 

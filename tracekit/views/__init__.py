@@ -1,6 +1,5 @@
 """The views, which know only the tables. Private."""
 
-from dataclasses import MISSING, fields
 from typing import TYPE_CHECKING
 
 from tracekit.diagnostics import summarise
@@ -8,15 +7,17 @@ from tracekit.errors import UsageError
 from tracekit.report import Report
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
-from tracekit.views import kernel, op, stats
-from tracekit.views.view import Selection, View
+from tracekit.views import code, graph, kernel, op, roofline, scope, stats
+from tracekit.views.selection import COMMON_OPTIONS, Selection, flag_of
+from tracekit.views.view import View
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-__all__ = ["DEFAULT_VIEW", "VIEWS", "Selection", "build_report", "find_view"]
+__all__ = ["DEFAULT_VIEW", "VIEWS", "Selection", "build_report", "check_options", "find_view"]
 
-VIEWS = {view.name: view for view in (op.VIEW, kernel.VIEW, stats.VIEW)}
+_MODULES = (op, scope, graph, code, kernel, roofline, stats)
+VIEWS: dict[str, View] = {module.VIEW.name: module.VIEW for module in _MODULES}
 DEFAULT_VIEW = "op"
 
 
@@ -27,13 +28,10 @@ def find_view(name: str) -> View:
 
 
 def check_options(view: View, selection: Selection) -> None:
-    for field in fields(selection):
-        is_given = field.default not in (MISSING, getattr(selection, field.name))
-        if is_given and field.name not in view.options:
-            users = ", ".join(name for name, other in VIEWS.items() if field.name in other.options)
-            raise UsageError(f"--{field.name.replace('_', '-')} is for these views only: {users}")
-    if selection.skip_first < 0:
-        raise UsageError(f"--skip-first must be 0 or more, not {selection.skip_first}")
+    for option in selection.given():
+        if option not in (*COMMON_OPTIONS, *view.options):
+            users = ", ".join(name for name, other in VIEWS.items() if option in other.options)
+            raise UsageError(f"{flag_of(option)} is for these views only: {users}")
 
 
 def _some_of(numbers: list[int]) -> str:
@@ -42,8 +40,6 @@ def _some_of(numbers: list[int]) -> str:
 
 
 def _check_selection(connection: "Connection", run: Manifest, selection: Selection) -> None:
-    if selection.limit is not None and selection.limit < 0:
-        raise UsageError(f"--limit must be 0 or more, not {selection.limit}")
     if selection.rank is not None and selection.rank not in run.ranks:
         raise UsageError(f"{run.name} has no rank {selection.rank}. It has: {_some_of(run.ranks)}")
     if selection.step is not None:
@@ -61,7 +57,12 @@ def build_report(catalog: Catalog, run: Manifest, view_name: str, selection: Sel
 
     view = find_view(view_name)
     check_options(view, selection)
-    needed = {*view.reads, "diagnostics", *(["steps"] if selection.step is not None else [])}
+    needed = {
+        *view.reads,
+        "diagnostics",
+        "sources",
+        *(["steps"] if selection.step is not None else []),
+    }
     with open_session(catalog, run, needed) as connection:
         _check_selection(connection, run, selection)
         tables, notes = view.build(connection, selection)

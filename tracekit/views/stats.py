@@ -3,16 +3,18 @@
 from typing import TYPE_CHECKING
 
 from tracekit.render.cells import duration
-from tracekit.results import Field, ResultTable
-from tracekit.views.view import Selection, View, fetch, order_clause, run_queries, side_limit
+from tracekit.results import Field
+from tracekit.views.columns import main_table
+from tracekit.views.selection import Selection
+from tracekit.views.view import Result, View, exists, fetch, query, run_queries, side_limit
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-_CATEGORY = Field("category", "Category", "text", 3)
+_CATEGORY = Field("category", "Category", "text", 3, is_key=True)
 _STATS = (
     _CATEGORY,
-    Field("name", "Name", "name"),
+    Field("name", "Name", "name", is_key=True),
     Field("kind", "Kind", "text", 9),
     Field("calls", "Calls", "count"),
     Field("primitive_calls", "Outer calls", "count", 5),
@@ -46,11 +48,11 @@ _COUNTERS = (
 )
 
 
-def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultTable], list[str]]:
-    order = order_clause(_STATS, selection.order_by, "total_ns DESC NULLS LAST, calls DESC, name")
-    run_queries(connection, "stats", selection, skip_first=selection.skip_first)
+def _build(connection: "Connection", selection: Selection) -> Result:
+    run_queries(connection, "stats", selection, skip_first=int(selection.skip_first))
     few, title = side_limit(selection), "First calls that dwarf the rest"
-    stats = fetch(connection, "stats", _STATS, order, selection.limit)
+    rows = query(connection, "FROM view_stats ORDER BY total_ns DESC NULLS LAST, calls DESC, name")
+    stats = main_table("stats", _STATS, rows, selection)
     first = fetch(connection, "first_calls", _FIRST_CALLS, "first_ns DESC, name", few, title=title)
     counters = fetch(connection, "counters", _COUNTERS, "category, name, rank", few)
 
@@ -61,10 +63,12 @@ def _build(connection: "Connection", selection: Selection) -> tuple[list[ResultT
             f"{duration(later_ns)}, as with warm-up or lazy set-up. "
             f"--skip-first {selection.skip_first + 1} leaves such calls out."
         )
-    if selection.skip_first and connection.execute("FROM summed LIMIT 1").fetchall():
+    if selection.skip_first and exists(connection, "summed"):
         notes.append(
             "--skip-first does not change the rows of a summary, which has no single calls."
         )
+    if selection.skip_first and (gone := query(connection, "FROM skipped_whole")[0]["names"]):
+        notes.append(f"--skip-first leaves no call of {gone:,} of the names.")
     if not stats.rows and not counters.rows:
         notes.append("No calls are left." if selection.skip_first else "No spans were recorded.")
     return [stats, first, counters], notes

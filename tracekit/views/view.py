@@ -1,25 +1,21 @@
 """What every view is made of."""
 
+import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
-from tracekit.errors import UsageError
 from tracekit.results import Field, ResultTable
+from tracekit.views.selection import Selection
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-
-@dataclass(frozen=True)
-class Selection:
-    rank: int | None
-    step: int | None
-    limit: int | None
-    order_by: str | None
-    skip_first: int = 0
+Row = dict[str, Any]
+Result = tuple[list[ResultTable], list[str]]
+"""The tables, the main one first, and the notes."""
 
 
 @dataclass(frozen=True)
@@ -27,38 +23,66 @@ class View:
     name: str
     description: str
     reads: tuple[str, ...]
-    build: Callable[["Connection", Selection], tuple[list[ResultTable], list[str]]]
+    build: Callable[["Connection", Selection], Result]
     options: tuple[str, ...] = ()
-    """The fields of `Selection` that it uses, beside those that have no default."""
+    """The fields of `Selection` that it takes, beside the common ones."""
+    terminal_rows: int = 20
 
 
-def run_queries(connection: "Connection", name: str, selection: Selection, **values: int) -> None:
-    """Run `queries/<name>.sql`, which leaves each of its results as `view_<table>`."""
+def run_queries(connection: "Connection", name: str, selection: Selection, **sql: object) -> None:
+    """Run `queries/<name>.sql`. What `sql` puts in place of each `$name` is never user's text."""
     script = files("tracekit.queries").joinpath(f"{name}.sql").read_text("utf-8")
     # Literal integers, unlike parameters, let DuckDB skip row groups and be used in views.
     rank, step = (
         "true" if value is None else f"{column} = {int(value)}"
         for column, value in (("rank", selection.rank), ("step", selection.step))
     )
-    texts = {"selected": f"{rank} AND {step}", "selected_rank": rank}
-    texts["every_step"] = str(selection.step is None)
-    texts |= {key: str(int(value)) for key, value in values.items()}
-    connection.execute(re.sub(r"\$([a-z_]+)", lambda found: texts[found[1]], script))
+    sql |= {"selected": f"{rank} AND {step}", "selected_rank": rank}
+    sql["every_step"] = selection.step is None
+    script = re.sub(r"(?m)^ *--.*", "", script)
+    connection.execute(re.sub(r"\$([a-z_]+)", lambda found: str(sql[found[1]]), script))
 
 
-def order_clause(fields: Sequence[Field], order_by: str | None, default: str) -> str:
-    """Largest first, or alphabetical for text."""
-    styles = {field.name: field.style for field in fields}
-    if order_by is None:
-        return default
-    if order_by not in styles:
-        raise UsageError(f"cannot order by {order_by!r}. The columns are: {', '.join(styles)}")
-    return f"{order_by} {'ASC' if styles[order_by] in ('name', 'text') else 'DESC'}, {default}"
+def query(connection: "Connection", sql: str) -> list[Row]:
+    result = connection.execute(sql)
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def exists(connection: "Connection", source: str) -> bool:
+    return bool(connection.execute(f"SELECT 1 FROM {source} LIMIT 1").fetchall())
+
+
+def producers(connection: "Connection") -> set[str]:
+    """What wrote the files. Only advice may depend on it, never a figure."""
+    rows = connection.execute("SELECT DISTINCT producer FROM sources WHERE producer IS NOT NULL")
+    return {producer for (producer,) in rows.fetchall()}
+
+
+def create_table(
+    connection: "Connection", name: str, types: Mapping[str, str], rows: Iterable[Sequence[Any]]
+) -> None:
+    """Through JSON, which is quick and, unlike a frame, needs no further import."""
+    text = json.dumps([dict(zip(types, row, strict=True)) for row in rows])
+    records = f"unnest(from_json($rows, '{json.dumps([types])}'), max_depth := 2)"
+    connection.execute(f"CREATE TEMP TABLE {name} AS SELECT {records}", {"rows": text})
 
 
 def side_limit(selection: Selection) -> int | None:
     """The rows for a table other than the main one."""
     return selection.limit and max(selection.limit // 4, 1)
+
+
+def table_of(
+    name: str,
+    fields: Sequence[Field],
+    rows: Sequence[Row],
+    limit: int | None = None,
+    **presentation: Any,
+) -> ResultTable:
+    shown = [[row.get(field.name) for field in fields] for row in rows[:limit]]
+    presentation.setdefault("omitted_rows", len(rows) - len(shown))
+    return ResultTable(name, fields, shown, **presentation)
 
 
 def fetch(
@@ -69,7 +93,10 @@ def fetch(
     limit: int | None = None,
     **presentation: Any,
 ) -> ResultTable:
-    columns = ", ".join(field.name for field in fields)
-    rows = connection.execute(f"SELECT {columns} FROM view_{name} ORDER BY {order}").fetchall()
-    shown = rows[:limit]
-    return ResultTable(name, fields, shown, omitted_rows=len(rows) - len(shown), **presentation)
+    """The table that a script left as `view_<name>`."""
+    columns = ", ".join(f'"{field.name}"' for field in fields)
+    sql = f"SELECT {columns} FROM view_{name} ORDER BY {order} LIMIT {limit or 'ALL'}"
+    rows, omitted = connection.execute(sql).fetchall(), 0
+    if len(rows) == limit:
+        omitted = query(connection, f"SELECT count(*) AS n FROM view_{name}")[0]["n"] - len(rows)
+    return ResultTable(name, fields, rows, omitted_rows=omitted, **presentation)

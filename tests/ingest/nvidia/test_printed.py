@@ -172,7 +172,7 @@ def test_reports_of_two_ranks_stay_apart(store, save):
 def test_a_summary_has_totals_and_no_timeline(text, ingest):
     run = ingest(text.encode())
     report = run.report("kernel")
-    assert report.tables["kernels"].rows() == [
+    assert report.tables["kernels"][:, "name":"max_ns"].rows() == [
         ("gemm<float, 2>(int, int)", None, 3, 1200750, 1.0, 400250, 300750, 500000)
     ]
     assert column(run, "SELECT count(*) FROM events") == [0]

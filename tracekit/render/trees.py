@@ -1,0 +1,92 @@
+"""Trees as guide lines, as Graphviz graphs and as folded stacks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TextIO
+
+from tracekit.errors import UsageError
+from tracekit.render.cells import cell, harmless
+from tracekit.render.document import Document
+from tracekit.results import ResultTable
+
+_LONGEST_LABEL = 60
+
+
+def _parents(depths: Sequence[int]) -> list[int]:
+    """Each row's parent's row, and -1 for the root."""
+    parents, path = [], [-1]
+    for row, depth in enumerate(depths):
+        del path[depth:]
+        parents.append(path[-1])
+        path.append(row)
+    return parents
+
+
+def guides(depths: Sequence[int], width: int) -> list[str]:
+    """What is drawn before each label. In a tree too deep for `width`, a chain is not indented."""
+    parents = _parents(depths)
+    last_child, children = {parent: row for row, parent in enumerate(parents)}, Counter(parents)
+    is_tight = 2 * max(depths, default=0) > width
+    drawn, below = [], {-1: ""}
+    for row, parent in enumerate(parents):
+        if parent < 0:
+            own, onward = "", ""
+        elif is_tight and children[parent] == 1:
+            own, onward = "↳ ", ""
+        else:
+            own, onward = ("└ ", "  ") if last_child[parent] == row else ("├ ", "│ ")
+        guide, below[row] = below[parent] + own, (below[parent] + onward)[-width:]
+        drawn.append(guide if len(guide) <= width else "…" + guide[1 - width :])
+    return drawn
+
+
+def _tree(document: Document, format: str) -> tuple[ResultTable, list[dict[str, Any]], list[int]]:
+    table = document.tables[0]
+    if not table.flame_column:
+        raise UsageError(f"--format {format} is for the trees of the scope, graph and code views")
+    names = [field.name for field in table.fields]
+    rows = [dict(zip(names, row, strict=True)) for row in table.rows]
+    return table, rows, _parents([row["depth"] for row in rows])
+
+
+def write_folded(document: Document, out: TextIO) -> None:
+    """A line for each node, with what its shown children leave of its total. Times are in us."""
+    table, rows, parents = _tree(document, "folded")
+    column = table.flame_column or ""
+    if rows and column not in rows[0]:
+        raise UsageError(f"--format folded needs the column {column}, which --select leaves out")
+    own = [row[column] or 0 for row in rows]
+    for row, parent in zip(rows[1:], parents[1:], strict=True):
+        own[parent] -= row[column] or 0
+    path: list[str] = []
+    for row, amount in zip(rows, own, strict=True):
+        path[row["depth"] - 1 :] = [harmless(row["label"]).replace(";", ",")]
+        if (weight := round(amount / 1000) if column.endswith("_ns") else amount) > 0:
+            out.write(f"{';'.join(path[1:] or path)} {weight}\n")
+
+
+def _quoted(*lines: str) -> str:
+    escaped = (harmless(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines)
+    return '"' + "\\n".join(escaped).replace("&", "&amp;") + '"'
+
+
+def write_dot(document: Document, out: TextIO) -> None:
+    """Nodes are redder the more time of their own they have."""
+    table, rows, parents = _tree(document, "dot")
+    out.write(f"digraph {_quoted(document.title)} {{\n")
+    out.write('  node [shape=box, style="rounded,filled", fontname=Helvetica];\n')
+    shown = [f for f in table.fields[3:] if f.priority == 0 and f.style not in ("name", "text")]
+    own = [(row.get("self_ns") or 0) + (row.get("device_ns") or 0) for row in rows]
+    most = max([1, *own])
+    for number, row in enumerate(rows):
+        figures = [f"{f.label}: {cell(row[f.name], f)}" for f in shown if row[f.name]]
+        label, colour = row["label"][-_LONGEST_LABEL:], f"0.02 {0.6 * own[number] / most:.2f} 1"
+        out.write(f'  n{number} [label={_quoted(label, *figures)}, fillcolor="{colour}"];\n')
+
+    arrows = {(parent, row): "" for row, parent in enumerate(parents) if parent >= 0}
+    numbers = {row["name"]: number for number, row in enumerate(rows)}
+    for name, needs, kind in (row for t in document.tables if t.name == "edges" for row in t.rows):
+        styles = {"inputs": " [dir=back]", "calls": ""}
+        arrows[numbers[name], numbers[needs]] = styles.get(kind, " [style=dashed]")
+    out.writelines(f"  n{tail} -> n{head}{style};\n" for (tail, head), style in arrows.items())
+    out.write("}\n")

@@ -1,0 +1,126 @@
+"""`--order-by` and `--select`, which also take tfprof's and PyTorch's names for columns."""
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from tracekit.errors import UsageError
+from tracekit.results import Field, ResultTable
+from tracekit.views.selection import Selection
+from tracekit.views.view import Row, table_of
+
+# Each amount that a node has of its own, and the column for the same with all below the node.
+TOTAL_OF = {
+    "self_ns": "total_ns",
+    "device_ns": "total_device_ns",
+    "self_host_bytes": "total_host_bytes",
+    "self_device_bytes": "total_device_bytes",
+} | {
+    amount: f"total_{amount}"
+    for amount in (
+        *("requested_bytes", "peak_bytes", "residual_bytes", "output_bytes", "params", "flops"),
+        *("calls", "occurrences", "backward_ns", "backward_device_ns"),
+    )
+}
+TFPROF_AMOUNTS = {
+    "micros": ("self_ns", "device_ns"),
+    "accelerator_micros": ("device_ns",),
+    "cpu_micros": ("self_ns",),
+    "bytes": ("requested_bytes",),
+    "float_ops": ("flops",),
+    "occurrence": ("occurrences",),
+} | {name: (name,) for name in ("peak_bytes", "residual_bytes", "output_bytes", "params")}
+_OTHER_NAMES = {
+    "op_types": "types",
+    "input_shapes": "shapes",
+    "count": "calls",
+    "cpu_time": "mean_ns",
+    "cpu_time_total": "total_ns",
+    "self_cpu_time_total": "self_ns",
+    "cpu_memory_usage": "total_host_bytes",
+    "self_cpu_memory_usage": "self_host_bytes",
+} | {
+    name.format(device): column
+    for name, column in {
+        "{}_time": "mean_device_ns",
+        "{}_time_total": "total_device_ns",
+        "self_{}_time_total": "device_ns",
+        "{}_memory_usage": "total_device_bytes",
+        "self_{}_memory_usage": "self_device_bytes",
+    }.items()
+    for device in ("cuda", "xpu", "device")
+}
+
+
+def did_you_mean(wanted: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(wanted, list(known), 1)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+def wants(selection: Selection, column: str) -> bool:
+    """Whether a column that is made only on request is requested."""
+    return any(_OTHER_NAMES.get(name, name) == column for name in selection.select)
+
+
+def _columns_named(name: str, fields: Sequence[Field], verb: str) -> list[str]:
+    """In a tree, tfprof's names stand for the totals."""
+    own = [field.name for field in fields]
+    known = {other: [column] for other, column in _OTHER_NAMES.items() if column in own}
+    known |= {column: [column] for column in own}
+    for alias, amounts in TFPROF_AMOUNTS.items():
+        columns = [TOTAL_OF[a] for a in amounts] if "depth" in own else list(amounts)
+        if set(columns) <= set(own):
+            known[alias] = columns
+    if name not in known:
+        others = ", ".join(other for other in known if other not in own)
+        raise UsageError(
+            f"cannot {verb} {name!r}.{did_you_mean(name, known)} The columns are: {', '.join(own)}"
+            + (f". tfprof's and PyTorch's names for them are: {others}" if others else "")
+        )
+    return known[name]
+
+
+def order_columns(fields: Sequence[Field], selection: Selection) -> list[str]:
+    """The columns by whose sum `--order-by` sorts."""
+    return _columns_named(selection.order_by, fields, "order by") if selection.order_by else []
+
+
+def sort_key(fields: Sequence[Field], selection: Selection) -> Callable[[Row], Any]:
+    """Largest first, or alphabetical for text. Without `--order-by` all rows tie."""
+    columns = order_columns(fields, selection)
+    if any(field.name in columns and field.style in ("name", "text") for field in fields):
+        return lambda row: (row.get(columns[0]) is None, row.get(columns[0]) or "")
+    sign = 1 if {"start_ns", "step", "rank", "ranking"}.intersection(columns) else -1
+
+    def key(row: Row) -> tuple[bool, float]:
+        values = [row[column] for column in columns if row.get(column) is not None]
+        return not values, sign * sum(values)
+
+    return key
+
+
+def selected_fields(fields: Sequence[Field], selection: Selection) -> list[Field]:
+    """The columns that say which row it is always stay."""
+    if not selection.select:
+        return [field for field in fields if not field.on_request]
+    names = [
+        column for name in selection.select for column in _columns_named(name, fields, "select")
+    ]
+    by_name = {field.name: field._replace(priority=0) for field in fields}
+    keys = [field for field in fields if field.is_key]
+    return keys + [by_name[name] for name in dict.fromkeys(names) if not by_name[name].is_key]
+
+
+def main_table(
+    name: str, fields: Sequence[Field], rows: list[Row], selection: Selection, **presentation: Any
+) -> ResultTable:
+    """`rows` come in their default order."""
+    rows = sorted(rows, key=sort_key(fields, selection))
+    shown = revealed(selected_fields(fields, selection), order_columns(fields, selection))
+    return table_of(name, shown, rows, selection.limit, **presentation)
+
+
+def revealed(fields: Sequence[Field], names: Iterable[str]) -> list[Field]:
+    """What a table is sorted or filtered by must be visible."""
+    wanted = set(names) - {"name", "depth"}
+    return [field._replace(priority=0) if field.name in wanted else field for field in fields]

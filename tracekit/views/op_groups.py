@@ -1,0 +1,74 @@
+"""The keys of `--group-by`, by which the op view splits its rows."""
+
+from typing import TYPE_CHECKING
+
+from tracekit.errors import UsageError
+from tracekit.results import Field
+from tracekit.views.columns import did_you_mean, wants
+from tracekit.views.frames import Stacks
+from tracekit.views.selection import Selection
+from tracekit.views.view import create_table
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_STACK_FRAMES = 5
+_KEYS = {
+    "op": (
+        Field("op", "Single op", "name", is_key=True),
+        "coalesce(node, if(ends_with(scope, op_type), scope, concat_ws('/', scope, op_type)))",
+    ),
+    "shape": (Field("shapes", "Input shapes", "text", is_key=True), "shapes"),
+    "stack": (Field("stack", "Stack, from the inside out", "name", is_key=True), "stack"),
+    "step": (Field("step", "Step", "number", is_key=True), "step"),
+    "rank": (Field("rank", "Rank", "number", is_key=True), "rank"),
+    "thread": (Field("thread", "Thread", "text", is_key=True), "thread"),
+}
+# Device work goes with the thread of its op.
+_WITH_THREAD = """(
+    SELECT item.*, coalesce(tracks.name, tid) AS thread
+    FROM {} AS item
+    LEFT JOIN (SELECT rank, id AS op_id, track_id AS op_track FROM events) USING (rank, op_id)
+    LEFT JOIN tracks ON tracks.rank = item.rank
+        AND tracks.track_id = coalesce(op_track, item.track_id))"""
+
+
+def _keys(selection: Selection) -> list[str]:
+    for key in selection.group_by:
+        if key not in _KEYS:
+            raise UsageError(
+                f"cannot group by {key!r}.{did_you_mean(key, _KEYS)} "
+                f"The keys are: {', '.join(_KEYS)}"
+            )
+    return list(dict.fromkeys([*selection.group_by, *["shape"] * wants(selection, "shapes")]))
+
+
+def key_fields(selection: Selection) -> list[Field]:
+    return [_KEYS[key][0] for key in _keys(selection)]
+
+
+def _name_stacks(connection: "Connection", selection: Selection) -> None:
+    stacks = Stacks(connection)
+    used = "SELECT DISTINCT rank, stack_id FROM items WHERE stack_id IS NOT NULL"
+    rows = (
+        (
+            rank,
+            stack,
+            " < ".join(stacks.innermost(rank, stack, _STACK_FRAMES, selection.all_frames)),
+        )
+        for rank, stack in connection.execute(used).fetchall()
+    )
+    types = {"rank": "INTEGER", "stack_id": "BIGINT", "stack": "VARCHAR"}
+    create_table(connection, "named_stacks", types, rows)
+
+
+def grouping(connection: "Connection", selection: Selection) -> dict[str, str]:
+    """The `$keys` and the `$source` of `op.sql`."""
+    keys, source = _keys(selection), "items"
+    if "stack" in keys:
+        _name_stacks(connection, selection)
+        source = "(FROM items LEFT JOIN named_stacks USING (rank, stack_id))"
+    if "thread" in keys:
+        source = _WITH_THREAD.format(source)
+    columns = "".join(f"{_KEYS[key][1]} AS key_{_KEYS[key][0].name}, " for key in keys)
+    return {"keys": columns, "source": source}

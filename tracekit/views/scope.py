@@ -1,0 +1,61 @@
+"""`--view scope`: costs by name scope, module or annotation, with the ops as leaves."""
+
+from typing import TYPE_CHECKING
+
+from tracekit.views import items, trees
+from tracekit.views.coverage import coverage_notes
+from tracekit.views.nodes import Tree
+from tracekit.views.selection import PIPELINE_OPTIONS, Selection
+from tracekit.views.view import Result, Row, View, exists, run_queries
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_HOW = (
+    "No scopes were recorded. With torch.profiler, pass with_stack=True to get the modules, or "
+    "name ranges with record_function(); under nsys, push NVTX ranges; in TensorFlow and JAX, use "
+    "tf.name_scope() or jax.named_scope()."
+)
+_APART = (
+    "The backward columns are beside the forward scopes, though the same time counts in the "
+    "totals of `gradients`."
+)
+
+
+def _path(row: Row) -> list[str]:
+    scopes: list[str] = row["scope"].split("/") if row["scope"] else []
+    return scopes if row["leaf"] is None else [*scopes, row["leaf"]]
+
+
+def _build(connection: "Connection", selection: Selection) -> Result:
+    notes, tree = items.account(connection, selection), Tree()
+    run_queries(connection, "scope", selection)
+    if not exists(connection, "scoped_items"):
+        return [trees.nodes_table(tree.root, selection)[0]], [_HOW]
+    rows = items.sum_items(connection, selection, "scope, leaf", "scope_items")
+    found = {"/".join(_path(row)): row for row in rows}
+    # The totals of a graph's `gradients` stay under that name, as in tfprof.
+    for gradient, forward in connection.execute("FROM gradient_nodes").fetchall():
+        if gradient in found and forward in found:
+            for column in ("backward_ns", "backward_device_ns"):
+                if time := found[gradient][column]:
+                    found[gradient][column] = 0
+                    found[forward][column] = (found[forward][column] or 0) + time
+                    notes += [_APART] * (_APART not in notes)
+    for row in rows:
+        node = tree.root
+        for label in _path(row):
+            node = tree.child(node, label, label if node is tree.root else f"{node.name}/{label}")
+        trees.count_calls(node, row)
+    table, filter_notes = trees.nodes_table(tree.root, selection)
+    return [table], notes + filter_notes + coverage_notes(connection, selection)
+
+
+VIEW = View(
+    "scope",
+    "A tree of name scopes, modules or NVTX ranges, with backward beside forward",
+    items.READS,
+    _build,
+    PIPELINE_OPTIONS,
+    trees.TERMINAL_ROWS,
+)
