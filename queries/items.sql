@@ -14,7 +14,8 @@ END;
 CREATE TEMP VIEW event_items AS
 SELECT
     rank, id, parent_id, op_id, launcher_id, forward_id, frame_id, track_id, step, start_ns, dur_ns,
-    role, kind, name, op_type, scope, node, shapes, stack_id, is_backward,
+    role, kind, name, op_type, scope, node, shapes, stack_id,
+    training_pass IN ('backward', 'recomputation') AS is_backward,
     counted::INTEGER AS calls,
     (counted AND dur_ns IS NOT NULL)::INTEGER AS timed_calls,
     if(role = 'device', NULL, self_ns) AS self_ns,

@@ -8,6 +8,8 @@ SELECT
     $keys
     -- A compiled op has no host side, so its calls are its device events.
     coalesce(nullif(sum(calls) FILTER (role <> 'device'), 0), sum(calls)) AS calls,
+    min(CASE WHEN kind IN ('annotation', 'step') THEN kind WHEN kind = 'memcpy' THEN 'copy' END)
+        AS category,
     sum(timed_calls) FILTER (role <> 'device') AS timed_calls,
     sum(COLUMNS('^(total_.*|occurrences)$')),
     $amounts

@@ -99,6 +99,9 @@ CODES = {
     "work_before_launch": _doubt(
         "has {n} device event{s} starting before the launch, so host and device clocks differ"
     ),
+    "overlong_kernel": _doubt(
+        "has {n} kernel{s} lasting far beyond later ones on the same stream, which is impossible"
+    ),
     "unmatched_step_marker": _doubt("has no span that matches --step-marker"),
     "renumbered_step": _doubt("renumbered {n} step{s} whose number was already taken"),
     "concurrent_files": _doubt(
@@ -123,7 +126,7 @@ CODES = {
     "unread_section": _remark("left out {n} table{s} of a kind that tracekit does not read"),
     "rank_from_process": _remark("numbered its processes as ranks, by device and then by pid"),
     "rank_from_host": _remark("numbered the hosts as ranks, in order of their names"),
-    "inferred_steps": _remark("has no step markers, so {n} range{s} gave the steps"),
+    "inferred_steps": _remark("has no step markers, so its {n} step{s} had to be inferred"),
     "wrapped_trace": _remark("read the events from inside another key"),
     "rank_from_name": _remark("took the rank from the file's name"),
     "missing_ranks": _remark("the run lacks {n} rank{s} of the job"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Trait(IntFlag):
     HINTS_AT_STEP = 32  # a training iteration, though the time before it belongs to the step too
     OWNS_ITS_SPANS = 64  # an op whose self time includes the calls and plain spans within it
     NAMES_SCOPE = 128  # like an annotation, its op type is a level of the scope of all within it
+    SERVES = 256  # one batch of a serving engine; its name is in `Recording.batches`
+    OPTIMIZER = 512
+    ENDS_STEP = 1024  # a whole update of the weights
+    NAMES_BACKWARD = 2048  # a range during which the backward pass runs, on whichever thread
+    PREPARES_INPUT = 4096  # though nothing need be waiting for it
 
 
 class FlowEnd(IntFlag):
@@ -56,6 +61,12 @@ class Fidelity(IntEnum):
     CAPTURE = 2
 
 
+class Batch(NamedTuple):
+    phase: str | None
+    size: int | None
+    tokens: int | None
+
+
 @dataclass
 class Track:
     pid: str | None
@@ -66,12 +77,14 @@ class Track:
     stream: int | None = None
 
 
-def _empty(int32: str, int64: str, uint8: str = "") -> Callable[[], Columns]:
-    types = {np.int32: int32, np.int64: int64, np.uint8: uint8}
+def _empty(int32: str, int64: str, uint8: str = "", uint16: str = "") -> Callable[[], Columns]:
+    types = {np.int32: int32, np.int64: int64, np.uint8: uint8, np.uint16: uint16}
     return lambda: {name: np.empty(0, t) for t, names in types.items() for name in names.split()}
 
 
-_NO_EVENTS = _empty("track name category args op_type scope", "start dur", "kind activity traits")
+_NO_EVENTS = _empty(
+    "track name category args op_type scope", "start dur", "kind activity", "traits"
+)
 Rows = list[dict[str, Any]]
 
 
@@ -114,6 +127,7 @@ class Recording:
     epoch_ns: int = 0
     """The epoch time of the file's time 0, where the file states one."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    batches: dict[str, Batch] = field(default_factory=dict)
     tracks: list[Track] = field(default_factory=list)
     events: Columns = field(default_factory=_NO_EVENTS)
     flow_ends: Columns = field(default_factory=_empty("track name category", "start id", "role"))

@@ -23,6 +23,13 @@ class Field(NamedTuple):
     """It is costly, and made only for `--select`."""
 
 
+class Chart(NamedTuple):
+    """`stacked` and `bars` give each row a bar. `series` draws the rows as one line instead."""
+
+    kind: Literal["stacked", "bars", "series"]
+    series: tuple[str, ...]
+
+
 @dataclass
 class ResultTable:
     name: str
@@ -30,8 +37,9 @@ class ResultTable:
     rows: Iterable[Sequence[Any]]
     title: str = ""
     omitted_rows: int = 0
-    is_record: bool = False
-    """It has one row, which reads best as labelled values."""
+    layout: Literal["rows", "record", "line", "prose"] = "rows"
+    """For people: one row as labelled values, or as one line; or a paragraph for each row."""
+    chart: Chart | None = None
     hide_empty_columns: bool = True
     flame_column: str | None = None
     """Set for a tree, which has `name`, `label` and `depth`: the total that sizes its nodes."""

@@ -38,6 +38,16 @@ class Activity(IntEnum):
     OTHER = 9
 
 
+class Pass(IntEnum):
+    NONE = 0
+    FORWARD = 1
+    BACKWARD = 2
+    RECOMPUTATION = 3
+    OPTIMIZER = 4
+
+
+ACTIVITIES = tuple(activity.name.lower() for activity in Activity if activity)
+PASSES = tuple(value.name.lower() for value in Pass if value)
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.GRAPH)
 OP_KINDS = (Kind.OP, Kind.ANNOTATION, Kind.STEP)
 ELEMENT_BYTES = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
@@ -164,7 +174,7 @@ _EVENTS = _table(
     _text("node", "Its node in the program's graph; for device work, its op's."),
     _text("shapes", "Its inputs' shapes, as a JSON list; for device work, its op's."),
     _text("dtype", "Its first floating-point input's type, such as `fp32` or `bf16`."),
-    Column("is_backward", "BOOLEAN", "True within the backward pass. Null if none was recorded."),
+    _text("training_pass", "`forward`, `backward`, `recomputation` or `optimizer`, in training."),
     _bigint("flops", "Float ops, as recorded or from `shapes`. The column adds up."),
     _bigint("accessed_bytes", "What it read and wrote, as recorded or from `shapes`."),
     _bigint("requested_bytes", "All that it allocated itself, whether freed or not."),
@@ -206,12 +216,48 @@ _TABLES = (
         "step",
         _RANK,
         _bigint("step", "The marker's number, else a count from 0. Unique within a run's rank."),
-        _text("name", "The marker's name."),
+        _text("name", "That of the event that gave it."),
         _bigint("start_ns", "From the run's origin."),
         _bigint("dur_ns", "Its length."),
-        _text("found_by", "`marker`, `pattern` (`--step-marker`) or `range` (such as `Batch 7`)."),
+        _text("found_by", "See [how steps are found](steps.md#how-steps-are-found)."),
         _bigint("device_ns", "The device work that the step launched, wherever it ran."),
-        _bigint("event_id", "The marker or range, in `events`."),
+        _bigint("event_id", "The event that gave it, in `events`."),
+        *(
+            _bigint(f"{name}_ns", "Its [share](steps.md#activities) of `dur_ns`.")
+            for name in ACTIVITIES
+        ),
+        _bigint("input_copy_ns", "The part of `input_ns` that is copies to the device."),
+        _bigint("device_busy_ns", "How much of its window any device worked."),
+        _bigint("launched_busy_ns", "The union of the device work that it launched."),
+        _bigint("device_end_ns", "When that work ended."),
+        _bigint("event_count", "Its ops, calls, spans and device work."),
+        *(_bigint(f"{name}_ns", "The host's wall time in that pass.") for name in PASSES),
+        *(
+            _bigint(f"{name}_device_ns", "The device work that the pass launched.")
+            for name in PASSES
+        ),
+        _text("phase", "Serving: such as `prefill`, `decode` or `mixed`."),
+        _bigint("batch_size", "Serving: its requests."),
+        _bigint("tokens", "Serving: the tokens that it processed."),
+    ),
+    _table(
+        "collectives",
+        "rank's part in a collective, or send or receive",
+        _RANK,
+        _bigint("event_id", "Its kernel, or its range on the host, in `events`."),
+        _TRACK,
+        _bigint("step", "As in `events`."),
+        _text("name", "As in `events`."),
+        _text("scope", "As in `events`."),
+        _bigint("start_ns", "From the run's origin."),
+        _bigint("dur_ns", "With the wait for peers."),
+        _bigint("exposed_ns", "The part that is `steps.collective_ns`. The column adds up."),
+        _text("type", "Such as `all_reduce`, `all_gather` or `send`; `other` if unknown."),
+        _bigint("size_bytes", "What this rank puts in."),
+        _text("group_name", "Its process group, where recorded."),
+        _text("group_ranks", "The group's ranks, as a JSON list."),
+        _bigint("group_size", "Their number."),
+        _bigint("peer", "A send's or receive's other side, numbered within the group."),
     ),
     _table(
         "flows",

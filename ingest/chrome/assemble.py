@@ -115,7 +115,8 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
     events["name"][events["name"] == NO_TEXT] = strings.add("")
     for name, dtype in (("op_type", np.int32), ("scope", np.int32)):
         events[name] = np.zeros(row_count(events), dtype)
-    events["activity"], events["traits"] = np.zeros((2, row_count(events)), np.uint8)
+    events["activity"] = np.zeros(row_count(events), np.uint8)
+    events["traits"] = np.zeros(row_count(events), np.uint16)
     for table in (events, recording.flow_ends, recording.counters, parts["memory"]):
         table.pop("pid", None)
     del events["phase"], events

@@ -14,7 +14,7 @@ from tracekit.recording import Fidelity, Recording, Track
 from tracekit.schema import DEVICE_WORK, Kind
 from tracekit.strings import Strings
 
-from ..producers import nvtx
+from ..producers import nvtx, serving
 from ..producers.gradients import unwrap_scopes
 from ..producers.op_inputs import describe_ops
 from ..producers.rules import apply_rules
@@ -189,6 +189,7 @@ class Capture:
             apply_rules(recording, RULES, events.pop("lane"))
             describe_ops(recording)
             unwrap_scopes(recording)
+            serving.describe_batches(recording)
         if whole_capture:
             self.findings.add("no_device_work", not recording.of_kind(*DEVICE_WORK).any())
         self.findings.add("graph_without_kernels", np.count_nonzero(recording.of_kind(Kind.GRAPH)))

@@ -2,10 +2,19 @@
 
 import re
 
+import numpy as np
+
 from tracekit.recording import Recording
+from tracekit.schema import Pass
 
 _BACKWARD = r"gradient_tape(/.*)?|(.*[/(])?transpose\(.*"
 _TRANSFORM = re.compile(r"(?<![^/(])(?:jvp|transpose|vmap)\(((?:[^()]|\([^()]*\))*)\)")
+
+
+def _pass_of(scope: str) -> Pass:
+    if "rematted_computation" in scope:
+        return Pass.RECOMPUTATION
+    return Pass.BACKWARD if re.fullmatch(_BACKWARD, scope, re.S) else Pass.NONE
 
 
 def _plain(scope: str) -> str | None:
@@ -18,6 +27,5 @@ def _plain(scope: str) -> str | None:
 def unwrap_scopes(recording: Recording) -> None:
     events, strings = recording.events, recording.strings
     if events["scope"].any():
-        if (is_backward := strings.matches(events["scope"], _BACKWARD)).any():
-            events["is_backward"] = is_backward
+        events["training_pass"] = strings.evaluate(events["scope"], _pass_of, np.uint8)
         events["scope"] = strings.rewrite(events["scope"], _plain)

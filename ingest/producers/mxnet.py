@@ -8,8 +8,8 @@ import numpy as np
 from tracekit.arrays import MISSING, Array, select
 from tracekit.diagnostics import Findings
 from tracekit.joins import group_rows
-from tracekit.recording import Fidelity, Recording, Track
-from tracekit.schema import Activity, Kind
+from tracekit.recording import Fidelity, Recording, Track, Trait
+from tracekit.schema import Activity, Kind, Pass
 
 from .rules import Rule, apply_rules, first_work, lanes_of_tracks
 from .survey import Survey
@@ -134,6 +134,10 @@ def interpret(recording: Recording, survey: Survey) -> None:
     events["kind"][recording.of_kind(Kind.ASYNC)] = Kind.SPAN
     events.pop("async_id", None)  # it is only the thread's id again
     apply_rules(recording, RULES, lanes)
+    events["training_pass"] = strings.matches(events["op_type"], "_backward_.*") * np.uint8(
+        Pass.BACKWARD
+    )
+    events["traits"][strings.matches(events["op_type"], r"\w+_update")] |= int(Trait.OPTIMIZER)
     _merge_threads(recording)
     _add_memory(recording)
     _mark_unfinished(recording)

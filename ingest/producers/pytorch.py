@@ -12,7 +12,7 @@ from tracekit.recording import FlowEnd, Recording, Trait
 from tracekit.schema import DEVICE_WORK, Activity, Kind
 
 from ..args import whole_number
-from . import cuda
+from . import cuda, serving
 from .op_inputs import describe_ops
 from .rules import Rule, apply_rules, tracks_with, within
 from .survey import Survey
@@ -27,7 +27,8 @@ _COMPILING = (
 RANGE_RULES = [
     Rule(Kind.STEP, r"ProfilerStep#\d+$", op_type="ProfilerStep*"),
     Rule(Kind.ANNOTATION, r"enumerate\(Data(Loader|Pipe)\)", activity=Activity.INPUT),
-    Rule(Kind.ANNOTATION, r"Optimizer\.\w+#"),
+    Rule(Kind.ANNOTATION, r"Optimizer\.step#", traits=Trait.OPTIMIZER | Trait.ENDS_STEP),
+    Rule(Kind.ANNOTATION, r"Optimizer\.\w+#", traits=Trait.OPTIMIZER),
     # A collective's range ends on another thread than it starts on. NCCL's only queues a kernel.
     Rule(Kind.ANNOTATION, r"(gloo|mpi):\w", activity=Activity.COLLECTIVE, traits=Trait.DETACHED),
     Rule(Kind.ANNOTATION, r"(nccl|xccl|ucc):\w", traits=Trait.DETACHED),
@@ -48,6 +49,12 @@ OP_RULES = [
     Rule(Kind.OP),
 ]
 ANNOTATION_RULES = [
+    *serving.RULES,
+    Rule(
+        Kind.ANNOTATION,
+        r"(?i).*(data[\s_-]?load|(load|next|get|fetch)[\s_-]?(train_?)?(data|batch)(?![a-z]))",
+        activity=Activity.INPUT,
+    ),
     Rule(
         Kind.ANNOTATION,
         r"(?i)((.*[\s_.-])?(batch|iter|iteration|step)[\s_#:=-]*\d+|(train(ing)?[\s_-])?(iter|iteration)"
@@ -55,6 +62,16 @@ ANNOTATION_RULES = [
         traits=Trait.HINTS_AT_STEP,
     ),
     Rule(Kind.ANNOTATION, _COMPILING, activity=Activity.COMPILE),
+    Rule(
+        Kind.ANNOTATION,
+        r"(?i)(?!.*forward)(.*[\s_#-])?(backward|bwd)\b",
+        traits=Trait.NAMES_BACKWARD,
+    ),
+    Rule(
+        Kind.ANNOTATION,
+        r"(?i)\W*optimi[sz]er([\s_.-]step)?\W*$",
+        traits=Trait.OPTIMIZER | Trait.ENDS_STEP,
+    ),
     Rule(Kind.ANNOTATION),
 ]
 _OPS = r"(cpu_op|Operator)$"
@@ -151,6 +168,7 @@ def interpret(recording: Recording, survey: Survey) -> None:
     _read_header(recording)
     apply_rules(recording, _RULES)
     describe_ops(recording)
+    serving.describe_batches(recording)
     _name_streams(recording)
     events, ends, strings = recording.events, recording.flow_ends, recording.strings
     bookkeeping = [track.pid in ("Traces", None) for track in recording.tracks]

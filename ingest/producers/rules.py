@@ -89,9 +89,11 @@ def apply_rules(recording: Recording, rules: Sequence[Rule], lanes: Array | None
         classify(names[name], text(category), text(lane)) if kind == Kind.SPAN else Meaning(kind)
         for name, kind, category, lane in zip(*(c.tolist() for c in columns), strict=True)
     ]
-    codes = np.array([meaning[:3] for meaning in meanings], np.uint8).reshape(-1, 3)
+    codes = np.array([meaning[:3] for meaning in meanings], np.uint16).reshape(-1, 3)
     for index, column in enumerate(("kind", "activity", "traits")):
-        events[column] = codes[:, index].take(groups)
+        events[column] = (
+            codes[:, index].astype(np.uint16 if column == "traits" else np.uint8).take(groups)
+        )
     events["op_type"] = strings.add_all([meaning.op_type for meaning in meanings]).take(groups)
 
 

@@ -10,7 +10,7 @@ from tracekit.arrays import Array, Mask, no_rows
 from tracekit.joins import group_rows, latest_match
 from tracekit.kernels.interning import NO_TEXT
 from tracekit.recording import Fidelity, Recording, Trait
-from tracekit.schema import DEVICE_WORK, Activity, Kind
+from tracekit.schema import DEVICE_WORK, Activity, Kind, Pass
 
 from ..args import text_args
 from . import cuda
@@ -26,12 +26,14 @@ GRADIENT = r"(?:.*?/)?gradients(?:_\d+)?/(?:(.*)_grad(?:_\d+)?/)?.*"  # and its 
 OP_RULES = [
     Rule(
         Kind.OP,
-        r"IteratorGetNext|QueueDequeue|(MultiDevice)?IteratorGet",
+        r"IteratorGetNext|QueueDequeue",
         activity=Activity.INPUT,
         traits=Trait.FLAT,
     ),
     Rule(Kind.OP, r"Horovod|Collective|Nccl", activity=Activity.COLLECTIVE, traits=Trait.FLAT),
     Rule(Kind.OP, r"_?(Host)?Recv(Tensor)?$", activity=Activity.OTHER, traits=Trait.FLAT),
+    Rule(Kind.OP, "Dataset$", traits=Trait.FLAT | Trait.PREPARES_INPUT),
+    Rule(Kind.OP, r"(Resource)?(Sparse)?Apply[A-Z]", traits=Trait.FLAT | Trait.OPTIMIZER),
     Rule(Kind.OP, traits=Trait.FLAT),
 ]
 _RULES = [
@@ -147,8 +149,7 @@ def interpret_nodes(recording: Recording, node: Array, op_type: Array, is_node: 
         node[is_node], lambda n: n.rpartition("/")[0] or None
     )
     events["node"] = np.where(is_node, node, NO_TEXT).astype(np.int32)
-    if (is_backward := strings.matches(events["node"], GRADIENT)).any():
-        events["is_backward"] = is_backward
+    events["training_pass"] = strings.matches(events["node"], GRADIENT) * np.uint8(Pass.BACKWARD)
 
     ops = np.flatnonzero(recording.of_kind(Kind.OP))
     work = np.flatnonzero(recording.of_kind(*DEVICE_WORK))

@@ -61,7 +61,7 @@ _RULES = [
     Rule(Kind.META, lane="derived"),
     *within(hlo_rules(Kind.OP, Trait.OWNS_ITS_SPANS), lane="hlo"),
     *(
-        replace(rule, lane="tensorflow", traits=Trait.OWNS_ITS_SPANS)
+        replace(rule, lane="tensorflow", traits=rule.traits ^ Trait.FLAT | Trait.OWNS_ITS_SPANS)
         for rule in tensorflow.OP_RULES
     ),
     # A launch may be named after its kernel.
@@ -225,7 +225,16 @@ def interpret(recording: Recording, descriptions: Columns, which: Array) -> None
     groups, rows = group_rows(which, lanes.astype(np.int64) << 8 | flags)
     described = select(descriptions, which[rows]) | select(own, rows)
     meanings = _classify(strings, described, lanes[rows])
-    for column in ("name", "kind", "activity", "traits", "op_type", "scope", "node", "is_backward"):
+    for column in (
+        "name",
+        "kind",
+        "activity",
+        "traits",
+        "op_type",
+        "scope",
+        "node",
+        "training_pass",
+    ):
         if column in meanings:
             events[column] = meanings[column].take(groups)
     describe_ops(recording)

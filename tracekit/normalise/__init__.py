@@ -8,6 +8,7 @@ from tracekit.normalise.flows import bind_flows
 from tracekit.normalise.launches import link_device_work
 from tracekit.normalise.memory import credit_memory
 from tracekit.normalise.nesting import nest
+from tracekit.normalise.passes import assign_passes
 from tracekit.normalise.scopes import assign_scopes
 from tracekit.normalise.stacks import assign_stacks
 from tracekit.normalise.steps import assign_steps
@@ -25,6 +26,7 @@ def normalise(
     link_device_work(timeline)
     link_backward(timeline)
     assign_scopes(timeline)
+    assign_passes(timeline)
     assign_stacks(timeline)
     count_costs_once(timeline)
     credit_memory(timeline)

@@ -10,6 +10,8 @@ from tracekit.normalise.timeline import Timeline
 from tracekit.recording import Trait
 from tracekit.schema import DEVICE_WORK, OP_KINDS, Kind
 
+_LONGEST_OVERLAP_NS = 10**7
+
 
 def _match_by(timeline: Timeline, column: str, kinds: tuple[Kind, ...], rows: Array) -> Array:
     """For each of `rows`, the event of one of those kinds with the same id in `column`."""
@@ -85,6 +87,17 @@ def link_device_work(timeline: Timeline) -> None:
     events["device_ns"], events["total_device_ns"] = own, total
 
 
+def _count_overlong(timeline: Timeline) -> int:
+    """A stream runs its kernels in turn, give or take the overlap of one's end with the next."""
+    events = timeline.events
+    # A TPU's ops, which have no correlation, do overlap.
+    on_stream = timeline.recording.recorded("correlation") != MISSING
+    rows = np.flatnonzero(timeline.recording.of_kind(Kind.KERNEL) & timeline.timed & on_stream)
+    first, third = rows[:-2], rows[2:]
+    is_overlong = timeline.end[first] - timeline.end[third] > _LONGEST_OVERLAP_NS
+    return int(np.count_nonzero(is_overlong & (events["track"][first] == events["track"][third])))
+
+
 def _note_gaps(timeline: Timeline, is_work: Array, launched_work: Array) -> None:
     recording, events = timeline.recording, timeline.events
     launcher, start = events["launcher"], events["start"]
@@ -95,5 +108,6 @@ def _note_gaps(timeline: Timeline, is_work: Array, launched_work: Array) -> None
     calls = launcher[launched_work]
     idle[calls] = idle[events["parent"][calls][events["parent"][calls] != NO_ROW]] = False
     recording.findings.add("launch_without_work", np.count_nonzero(idle))
+    recording.findings.add("overlong_kernel", _count_overlong(timeline))
     early = (start[launched_work] < start[calls]) & timeline.timed[launched_work]
     recording.findings.add("work_before_launch", np.count_nonzero(early))

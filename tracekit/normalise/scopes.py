@@ -10,7 +10,7 @@ from tracekit.kernels.interning import NO_TEXT
 from tracekit.kernels.paths import NO_NAME
 from tracekit.normalise.timeline import Timeline
 from tracekit.recording import Trait
-from tracekit.schema import DEVICE_WORK, Kind
+from tracekit.schema import DEVICE_WORK, Activity, Kind
 
 _DEEPEST = 100  # each scope is stored whole, so their text grows with the square of the depth
 
@@ -66,10 +66,9 @@ def _scope_ids(timeline: Timeline, names_scope: Array) -> Array:
 def assign_scopes(timeline: Timeline) -> None:
     recording, events, scope = timeline.recording, timeline.events, timeline.events["scope"]
     names_scope = recording.of_kind(Kind.ANNOTATION) | recording.with_trait(Trait.NAMES_SCOPE)
-    if (names_scope := names_scope & timeline.timed).any():
+    names_scope &= timeline.timed & (events["activity"] != Activity.COLLECTIVE)
+    if names_scope.any():
         np.copyto(scope, _scope_ids(timeline, names_scope), where=scope == NO_TEXT)
-    if (is_backward := recording.with_trait(Trait.BACKWARD)).any():
-        events["is_backward"] = timeline.nearest(is_backward) != NO_ROW
     if "shapes" in events:  # an op that repeats its parent is the same call
         call = timeline.nearest(events["counted"])
         repeats = np.flatnonzero(~events["counted"] & (call != NO_ROW))
@@ -80,11 +79,7 @@ def assign_scopes(timeline: Timeline) -> None:
     work = np.flatnonzero(recording.of_kind(*DEVICE_WORK) & (events["launcher"] != NO_ROW))
     op = events["op"][work]
     cause = np.where(op == NO_ROW, events["launcher"][work], op)
-    is_own = scope[work] != NO_TEXT
-    for column in ("scope", "is_backward"):
-        if column in events:
-            events[column][work[~is_own]] = events[column][cause[~is_own]]
-    for column in ("node", "shapes", "dtype"):
+    for column in ("scope", "node", "shapes", "dtype"):
         if column in events:
             own = events[column][work]
             events[column][work] = np.where(own == NO_TEXT, events[column][cause], own)

@@ -1,80 +1,20 @@
-"""Turns step markers into steps, and gives every event its step."""
+"""Numbers the steps, gives every event its step, and sums each step up."""
 
-import itertools
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, follow, no_rows
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, follow, no_rows
 from tracekit.kernels.spans import inherit_labels
+from tracekit.normalise.breakdown import break_steps_down
+from tracekit.normalise.collectives import list_collectives
+from tracekit.normalise.step_finding import Step, find_steps
 from tracekit.normalise.timeline import Timeline
-from tracekit.recording import FlowEnd, Trait
-from tracekit.schema import DEVICE_WORK, OP_KINDS, Kind
-
-_TRAILING_NUMBER = re.compile(r"(?<![0-9])([0-9]{1,18})$")
+from tracekit.recording import Batch, FlowEnd, Trait
+from tracekit.schema import DEVICE_WORK, Kind
 
 
-@dataclass
-class _Step:
-    row: int
-    start: int
-    end: int
-    number: int | None
-
-
-def _marker_rows(timeline: Timeline, pattern: re.Pattern[str] | None) -> tuple[Array, str]:
-    """The spans that give the steps, and how they were found."""
-    recording, names = timeline.recording, timeline.events["name"]
-    if pattern:
-        spans = recording.of_kind(*OP_KINDS, Kind.PYTHON, Kind.SPAN, Kind.ASYNC) & timeline.timed
-        rows = np.flatnonzero(spans)
-        rows = rows[
-            recording.strings.evaluate(names[rows], lambda n: bool(pattern.search(n)), bool)
-        ]
-        if len(rows):
-            return rows, "pattern"
-        recording.findings.add("unmatched_step_marker")
-    if len(rows := np.flatnonzero(recording.of_kind(Kind.STEP) & timeline.timed)):
-        return rows, "marker"
-    return np.flatnonzero(recording.with_trait(Trait.HINTS_AT_STEP) & timeline.timed), "range"
-
-
-def _take_in_the_gaps(timeline: Timeline, steps: list[_Step]) -> None:
-    """A batch is loaded before its range opens, so a step starts when the one before it ends."""
-    strings, names = timeline.recording.strings, timeline.events["name"]
-    for before, step in itertools.pairwise(steps):
-        same_loop = len({strings[names[s.row]].rstrip("0123456789") for s in (before, step)}) == 1
-        # When the count starts again, the gap holds the end of an epoch, not a batch's loading.
-        if same_loop and (step.number is None or step.number - 1 == before.number):
-            step.start = before.end
-    timeline.recording.findings.add(
-        "inferred_steps", len(steps), detail=f"such as {strings[names[steps[0].row]]}"
-    )
-
-
-def _recorded_number(timeline: Timeline, row: int) -> int | None:
-    if (number := timeline.recording.recorded("step_number")[row]) != MISSING:
-        return int(number)
-    found = _TRAILING_NUMBER.search(timeline.recording.strings[timeline.events["name"][row]])
-    return int(found[1]) if found else None
-
-
-def _distinct_steps(timeline: Timeline, rows: Array) -> list[_Step]:
-    """Markers in time order. One inside another is no step, and one step on two threads is one."""
-    start, end = timeline.events["start"], timeline.end
-    steps: list[_Step] = []
-    for row in rows[np.lexsort((-end[rows], start[rows]))].tolist():
-        step = _Step(row, int(start[row]), int(end[row]), _recorded_number(timeline, row))
-        last = steps[-1] if steps and step.start < steps[-1].end else None
-        if last and step.number is not None and step.number == last.number:
-            last.end = max(last.end, step.end)
-        elif not (last and step.end <= last.end):
-            steps.append(step)
-    return steps
-
-
-def _unique_numbers(timeline: Timeline, steps: list[_Step], taken: set[int]) -> list[int]:
+def _unique_numbers(timeline: Timeline, steps: list[Step], taken: set[int]) -> list[int]:
     numbers = []
     highest = max(taken, default=-1)
     for step in steps:
@@ -109,31 +49,48 @@ def _steps_on_record(timeline: Timeline, markers: Array) -> Array | None:
     return follow(anchor, labels)
 
 
+def _batches(timeline: Timeline, index: Array, count: int) -> Columns:
+    """What a serving engine says of the first batch in each step."""
+    recording, events = timeline.recording, timeline.events
+    rows = np.flatnonzero(recording.with_trait(Trait.SERVES) & (index != NO_ROW))
+    batches = [Batch(None, None, None)] * count
+    for row in rows[np.lexsort((events["dur"][rows], -events["start"][rows]))].tolist():
+        batches[index[row]] = recording.batches[recording.strings[events["name"][row]]]
+    phases, sizes, tokens = zip(*batches, strict=True)
+    return {"phase": recording.strings.add_all(phases)} | {
+        column: np.array([MISSING if n is None else n for n in counts], np.int64)
+        for column, counts in (("batch_size", sizes), ("tokens", tokens))
+    }
+
+
 def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[int]) -> None:
     """`taken` holds the step numbers of the rank's earlier files, and gains this one's."""
     recording, events = timeline.recording, timeline.events
-    marked, found_by = _marker_rows(timeline, marker)
-    if not (steps := _distinct_steps(timeline, marked)):
+    steps, found_by = find_steps(timeline, marker)
+    if not steps:
         return
-    if found_by == "range":
-        _take_in_the_gaps(timeline, steps)
     numbers = np.array(_unique_numbers(timeline, steps, taken), np.int64)
     rows, starts, ends = np.array([(step.row, step.start, step.end) for step in steps]).T
 
     def step_at(times: Array) -> Array:
         index = np.searchsorted(starts, times, "right").astype(np.int32) - 1
-        index[times >= ends.take(index)] = NO_ROW
+        index[times >= ends.take(index) + (found_by == "whole")] = NO_ROW
         return index
 
-    index = step_at(events["start"])
-    if (caused_by := _steps_on_record(timeline, rows)) is not None:
-        index = np.where(caused_by == NO_ROW, index, caused_by)
+    index, caused_by = step_at(events["start"]), None
+    if found_by in ("marker", "pattern", "range"):
+        if (caused_by := _steps_on_record(timeline, rows)) is not None:
+            index = np.where(caused_by == NO_ROW, index, caused_by)
+        index[rows] = np.arange(len(rows))
     events.pop("group", None)
-    index[rows] = np.arange(len(rows))
     on_device = np.flatnonzero(recording.of_kind(*DEVICE_WORK, Kind.SYNC))
     launcher = events["launcher"][on_device]
-    if (launcher != NO_ROW).any():  # with no launches at all, time is the only guide
+    # With no launches at all, time is the only guide.
+    if (launcher != NO_ROW).any() and found_by != "whole":
         index[on_device] = follow(launcher, index)
+    if steps[-1].awaits_work:
+        launched = recording.of_kind(*DEVICE_WORK) & (index == len(steps) - 1)
+        ends[-1] = timeline.end.max(where=launched, initial=ends[-1])
     events["step"] = follow(index, numbers, MISSING)
     memory_index = step_at(recording.memory["start"])
     if caused_by is not None:
@@ -143,13 +100,12 @@ def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[
 
     timeline.steps = {
         "step": numbers,
-        "name": events["name"][rows],
+        "name": follow(rows, events["name"], 0),
         "start": starts,
         "dur": ends - starts,
         "found_by": np.full(len(steps), recording.strings.add(found_by), np.int32),
         "event": rows.astype(np.int32),
     }
-    if (is_work := recording.of_kind(*DEVICE_WORK)).any():
-        work = np.flatnonzero(is_work & (index != NO_ROW))
-        device_ns = timeline.steps["device_ns"] = np.zeros(len(steps), np.int64)
-        np.add.at(device_ns, index[work], np.maximum(events["dur"][work], 0))
+    if recording.batches:
+        timeline.steps |= _batches(timeline, index, len(steps))
+    timeline.collectives = list_collectives(timeline, *break_steps_down(timeline, index))

@@ -26,6 +26,7 @@ class Timeline:
     """The host spans that contain one another. Python frames are not among them."""
     flows: Columns = field(default_factory=dict)
     steps: Columns = field(default_factory=dict)
+    collectives: Columns = field(default_factory=dict)
 
     @property
     def events(self) -> Columns:

@@ -3,6 +3,7 @@
 import shutil
 import textwrap
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import TextIO
 
 from rich.cells import cell_len, set_cell_size
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tracekit.render.cells import Grid, grid, harmless, is_text, omitted_text
+from tracekit.render.charts import bars, legend, sparkline
 from tracekit.render.document import Document
 from tracekit.render.names import cut_middle, shorten
 from tracekit.render.trees import guides
@@ -20,15 +22,22 @@ _GAP = 2
 _NAME_SHARE = 0.35  # of the width: columns are hidden before a name gets less
 _TREE_SHARE = 0.48
 _LESSER_SHARE = 0.6
+_NARROWEST_BAR, _WIDEST_BAR = 22, 60
+_WIDEST_PROSE = 110
 _NARROWEST_TEXT = 12
 _MOST_OVERFLOWING_COLUMNS = 4
 
 
 def _natural_widths(cells: Grid) -> list[int]:
-    """A label may wrap between its words."""
+    """A label may wrap once, between its words."""
     widths = []
     for index, field in enumerate(cells.fields):
-        texts = [*harmless(field.label).split(), *(row[index] for row in cells.rows)]
+        words = harmless(field.label).split()
+        halves = [(" ".join(words[:n]), " ".join(words[n:])) for n in range(len(words) + 1)]
+        texts = [
+            *min(halves, key=lambda pair: max(map(len, pair))),
+            *(row[index] for row in cells.rows),
+        ]
         widths.append(max(map(cell_len, texts), default=1))
     if cells.depths:
         widths[0] += 2 * (max(cells.depths) - 1)
@@ -70,12 +79,16 @@ def _line(texts: Iterable[str], widths: dict[int, int], cells: Grid) -> str:
 
 
 def _print_table(console: Console, table: ResultTable, cells: Grid, width: int) -> None:
-    widths = _fit(cells, width)
+    widths = _fit(cells, width - _NARROWEST_BAR * bool(table.chart))
     length = sum(widths.values()) + _GAP * (len(widths) - 1)
     if length > width and len(widths) > _MOST_OVERFLOWING_COLUMNS and cells.rows:
         _print_rows_upright(console, cells, width)
     else:
-        _print_rows(console, cells, widths, length)
+        room = min(width - length - _GAP, _WIDEST_BAR)
+        drawn = bars(table, room) if table.chart and room > 0 else []
+        _print_rows(console, cells, widths, length, drawn)
+        if drawn and table.chart and table.chart.kind == "stacked":
+            console.print(legend(table))
     hidden = [field.name for index, field in enumerate(cells.fields) if index not in widths]
     remarks = [omitted_text(table), f"a wider terminal adds {', '.join(hidden)}" if hidden else ""]
     if any(remarks):
@@ -94,7 +107,9 @@ def _print_rows_upright(console: Console, cells: Grid, width: int) -> None:
             console.file.write(label + cut_middle(text, room) + "\n")
 
 
-def _print_rows(console: Console, cells: Grid, widths: dict[int, int], length: int) -> None:
+def _print_rows(
+    console: Console, cells: Grid, widths: dict[int, int], length: int, drawn: list[Text]
+) -> None:
     """The lines are laid out here, because rich's tables take a second for a thousand rows."""
     labels = [textwrap.wrap(harmless(cells.fields[i].label), w) for i, w in widths.items()]
     depth = max(map(len, labels))
@@ -103,12 +118,19 @@ def _print_rows(console: Console, cells: Grid, widths: dict[int, int], length: i
     console.out("\n".join(_line(texts, widths, cells) for texts in header), style="bold")
     console.out("─" * length, style="dim")
     cutters = [shorten if field.style == "name" else cut_middle for field in cells.fields]
-    before = guides(cells.depths, widths[0] // 2) if cells.depths else [""] * len(cells.rows)
-    for row, guide in zip(cells.rows, before, strict=True):
+    before = [""] * len(cells.rows)
+    if cells.depths:
+        spare = widths[0] - max(cell_len(row[0]) for row in cells.rows)
+        before = guides(cells.depths, max(widths[0] // 2, spare))
+    for row, guide, bar in zip_longest(cells.rows, before, drawn):
         texts = [cutters[index](row[index], room) for index, room in widths.items()]
         if guide:
             texts[0] = guide + shorten(row[0], widths[0] - len(guide))
-        console.file.write(_line(texts, widths, cells) + "\n")
+        line = _line(texts, widths, cells)
+        if bar:
+            console.print(Text.assemble(set_cell_size(line, length + _GAP), bar), soft_wrap=True)
+        else:
+            console.file.write(line + "\n")
 
 
 def _print_record(console: Console, cells: Grid) -> None:
@@ -116,6 +138,19 @@ def _print_record(console: Console, cells: Grid) -> None:
     label_width, value_width = max(map(len, labels)) + _GAP, max(map(len, values))
     for label, value in zip(labels, values, strict=True):
         console.print(Text.assemble(label.ljust(label_width), (value.rjust(value_width), "bold")))
+
+
+def _print_prose(console: Console, cells: Grid, width: int) -> None:
+    """The first text and the figures make a heading, and each other text a paragraph."""
+    for number, row in enumerate(cells.rows, 1):
+        pairs = list(zip(cells.fields[1:], row[1:], strict=True))
+        figures = ", ".join(f"{text} {field.label}" for field, text in pairs if not is_text(field))
+        console.print(
+            Text.assemble((f"{number}. {row[0]}", "bold"), f" ({figures})" * bool(figures))
+        )
+        for field, text in (pair for pair in pairs if is_text(pair[0]) and pair[1] != "-"):
+            wrapped = textwrap.wrap(f"{field.label}: {text}", width - 3, break_on_hyphens=False)
+            console.out(textwrap.indent("\n".join(wrapped), "   "))
 
 
 class _Console(Console):
@@ -128,18 +163,31 @@ def write_terminal(document: Document, out: TextIO, width: int | None) -> None:
     console = _Console(file=out, width=width, force_jupyter=False, highlight=False)
     if document.title:
         console.print(Text(harmless(document.title), "bold"))
+    previous_layout = ""
     for table in document.tables:
         if not (cells := grid(table)).fields:
             continue
-        if document.title:
+        if document.title and not table.layout == previous_layout == "line":
             console.print()
+        previous_layout = table.layout
         if table.title:
             console.print(Text(table.title, "bold"))
-        if table.is_record:
+        if table.layout == "record":
             _print_record(console, cells)
+        elif table.layout == "line":
+            pairs = zip(cells.fields, cells.rows[0], strict=True)
+            parts = (Text.assemble(f"{field.label} ", (text, "bold")) for field, text in pairs)
+            console.print(Text("   ").join(parts))
+        elif table.layout == "prose":
+            _print_prose(console, cells, min(width, _WIDEST_PROSE))
+            if table.omitted_rows:
+                console.print(Text(f"({omitted_text(table)})", "dim"))
+        elif table.chart and table.chart.kind == "series":
+            console.out(sparkline(table, width))
         else:
             _print_table(console, table, cells, width)
     if document.notes and document.title:
         console.print()
     for note in document.notes:
-        console.print(Text.assemble(("note: ", "yellow"), harmless(note)))
+        lines = textwrap.wrap(harmless(note), max(width - 6, 20), break_on_hyphens=False)
+        console.print(Text.assemble(("note: ", "yellow"), "\n      ".join(lines)), soft_wrap=True)

@@ -26,7 +26,7 @@ def guides(depths: Sequence[int], width: int) -> list[str]:
     """What is drawn before each label. In a tree too deep for `width`, a chain is not indented."""
     parents = _parents(depths)
     last_child, children = {parent: row for row, parent in enumerate(parents)}, Counter(parents)
-    is_tight = 2 * max(depths, default=0) > width
+    is_tight = 2 * (max(depths, default=0) - 1) > width
     drawn, below = [], {-1: ""}
     for row, parent in enumerate(parents):
         if parent < 0:

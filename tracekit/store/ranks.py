@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,11 @@ from tracekit.arrays import MISSING, NO_ROW, Array, Columns, row_count
 from tracekit.normalise import normalise
 from tracekit.normalise.ranks import Window
 from tracekit.recording import Recording
-from tracekit.schema import TABLES, Activity, Kind
+from tracekit.schema import TABLES, Activity, Kind, Pass
 from tracekit.store.parquet import ROW_GROUP_ROWS, RunFiles
 
 _PART_ROWS = 2 * ROW_GROUP_ROWS  # a part is what one thread writes
-_KINDS = pa.array([kind.name.lower() for kind in Kind], pa.large_string())
-_ACTIVITIES = pa.array([activity.name.lower() for activity in Activity], pa.large_string())
+_CODES: dict[str, type[IntEnum]] = {"kind": Kind, "activity": Activity, "training_pass": Pass}
 # Columns that hold a row of `events`, and their stored names.
 _LINKS = {name: f"{name}_id" for name in ("parent", "launcher", "op", "frame", "forward")}
 _LINKS |= {"from": "from_id", "to": "to_id", "event": "event_id", "owner": "event_id"}
@@ -39,8 +39,11 @@ def _numbers(values: Array, absent: int, plus: int = 0) -> Any:
     return pa.Array.from_buffers(pa.int64(), len(values), [validity, pa.py_buffer(data)])
 
 
-def _labels(codes: Array, labels: Any, absent: int | None = None) -> Any:
-    indices = pa.array(codes.astype(np.int32), mask=None if absent is None else codes == absent)
+def _labels(codes: Array, meanings: type[IntEnum]) -> Any:
+    labels = pa.array([meaning.name.lower() for meaning in meanings], pa.large_string())
+    indices = pa.array(
+        codes.astype(np.int32), mask=codes == 0 if meanings(0).name == "NONE" else None
+    )
     return pa.DictionaryArray.from_arrays(indices, labels, safe=False)
 
 
@@ -70,6 +73,7 @@ class RankWriter:
             "counters": recording.counters,
             "flows": timeline.flows,
             "steps": timeline.steps,
+            "collectives": timeline.collectives,
         }
         writes: list[Callable[[], None]] = []
         for table, columns in tables.items():
@@ -132,8 +136,8 @@ class RankWriter:
                 values = column[start:stop]
                 if name in _LINKS:
                     group[_LINKS[name]] = _numbers(values, NO_ROW, self.event_count)
-                elif name in ("start", "end"):
-                    stored_name = start_name if name == "start" else "end_ns"
+                elif name in ("start", "end", "device_end"):
+                    stored_name = start_name if name == "start" else f"{name}_ns"
                     group[stored_name] = _numbers(values, MISSING, window.shift_ns)
                 elif name == "dur":
                     group["dur_ns"] = _numbers(values, MISSING)
@@ -141,10 +145,8 @@ class RankWriter:
                     group["stack_id"] = _numbers(values, NO_ROW, self._stack_count)
                 elif name == "track":
                     group["track_id"] = pa.array(values)
-                elif name == "kind":
-                    group[name] = _labels(values, _KINDS)
-                elif name == "activity":
-                    group[name] = _labels(values, _ACTIVITIES, Activity.NONE)
+                elif name in _CODES:
+                    group[name] = _labels(values, _CODES[name])
                 elif types.get(name) == "VARCHAR":
                     group[name] = recording.strings.to_arrow(values)
                 elif types.get(name) == "BIGINT":

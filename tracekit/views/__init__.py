@@ -7,7 +7,21 @@ from tracekit.errors import UsageError
 from tracekit.report import Report
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
-from tracekit.views import code, graph, kernel, op, roofline, scope, stats
+from tracekit.views import (
+    code,
+    gpu,
+    graph,
+    input,
+    kernel,
+    op,
+    overview,
+    pod,
+    roofline,
+    scope,
+    stats,
+    steps,
+    tfdata,
+)
 from tracekit.views.selection import COMMON_OPTIONS, Selection, flag_of
 from tracekit.views.view import View
 
@@ -16,9 +30,23 @@ if TYPE_CHECKING:
 
 __all__ = ["DEFAULT_VIEW", "VIEWS", "Selection", "build_report", "check_options", "find_view"]
 
-_MODULES = (op, scope, graph, code, kernel, roofline, stats)
+_MODULES = (
+    overview,
+    steps,
+    input,
+    tfdata,
+    gpu,
+    pod,
+    op,
+    scope,
+    graph,
+    code,
+    kernel,
+    roofline,
+    stats,
+)
 VIEWS: dict[str, View] = {module.VIEW.name: module.VIEW for module in _MODULES}
-DEFAULT_VIEW = "op"
+DEFAULT_VIEW = "overview"
 
 
 def find_view(name: str) -> View:
@@ -67,7 +95,8 @@ def build_report(catalog: Catalog, run: Manifest, view_name: str, selection: Sel
         _check_selection(connection, run, selection)
         tables, notes = view.build(connection, selection)
         diagnostics = stored_diagnostics(connection, selection.rank)
-    if selection.rank is None and len(run.ranks) > 1:
+    if view.sums_ranks and selection.rank is None and len(run.ranks) > 1:
         notes.append(f"Figures are sums over {len(run.ranks)} ranks; --rank picks one.")
-    notes += [line for severity, line in summarise(diagnostics) if severity != "info"]
+    if not view.explains_flaws:
+        notes += [line for severity, line in summarise(diagnostics) if severity != "info"]
     return Report(view.name, run.name, tables, notes)

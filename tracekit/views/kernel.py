@@ -72,7 +72,7 @@ _DIRECTION_OF = {
     "host_compute": "host to host",
 }
 _LONGEST_FIRST = "total_ns DESC NULLS LAST, name, op"
-_HOW = (
+HOW_TO_RECORD = (
     "No device work was recorded. Record with nsys profile --trace=cuda,nvtx, or add "
     "ProfilerActivity.CUDA to torch.profiler's `activities`."
 )
@@ -106,10 +106,15 @@ def _sums_by(rows: list[Row], key: str) -> list[Row]:
     return sorted(sums, key=lambda row: (-row.get("total_ns", 0), row[key]))
 
 
-def directions_table(connection: "Connection") -> ResultTable:
+def _directions_table(connection: "Connection") -> ResultTable:
     copies = query(connection, "FROM work WHERE kind = 'memcpy' ORDER BY name")
     rows = [row | {"direction": _DIRECTION_OF.get(row["activity"], "unknown")} for row in copies]
     return table_of("directions", _DIRECTIONS, _sums_by(rows, "direction"))
+
+
+def copy_directions(connection: "Connection", selection: Selection) -> ResultTable:
+    run_queries(connection, "kernel", selection)
+    return _directions_table(connection)
 
 
 def _replayed_table(connection: "Connection", selection: Selection) -> ResultTable:
@@ -128,13 +133,13 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         fields = (Field(key, key.title(), "text"), *_SUMS, *_ON_TENSOR_CORES)
         tables.append(table_of(name, fields, _sums_by(rows, key)))
     tables += [
-        directions_table(connection),
+        _directions_table(connection),
         fetch(connection, "copies", _COPIES, _LONGEST_FIRST, few),
         fetch(connection, "graphs", _GRAPHS, _LONGEST_FIRST, few),
         _replayed_table(connection, selection),
     ]
     has_work = any(table.rows for table in tables)
-    return tables, coverage_notes(connection, selection) if has_work else [_HOW]
+    return tables, coverage_notes(connection, selection) if has_work else [HOW_TO_RECORD]
 
 
 VIEW = View(

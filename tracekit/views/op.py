@@ -125,13 +125,22 @@ def _runtime_table(rows: list[Row], selection: Selection) -> ResultTable:
     return table_of("runtime", fields, rows, side_limit(selection), title=title)
 
 
+def _accounted_rows(connection: "Connection", selection: Selection) -> list[Row]:
+    sql = grouping(connection, selection) | {"amounts": items.amounts(selection)}
+    run_queries(connection, "op", selection, all_types=not items.is_accounting(selection), **sql)
+    return _completed(query(connection, "FROM by_name"))
+
+
+def op_rows(connection: "Connection", selection: Selection) -> list[Row]:
+    """Each op type, runtime call and span. Device work with no op is in a row with no name."""
+    items.account(connection, selection)
+    return _accounted_rows(connection, selection)
+
+
 def _build(connection: "Connection", selection: Selection) -> Result:
     of_calls, selection = selection, for_op_types(selection)
     fields = (Field("name", "Op", "name", is_key=True), *key_fields(selection), *_OPS)
-    notes = items.account(connection, selection)
-    sql = grouping(connection, selection) | {"amounts": items.amounts(selection)}
-    run_queries(connection, "op", selection, all_types=not items.is_accounting(selection), **sql)
-    rows = _completed(query(connection, "FROM by_name"))
+    notes, rows = items.account(connection, selection), _accounted_rows(connection, selection)
 
     # A trace with no ops, such as a compiler's, is summed by the names of its spans.
     roles = {row["role"] for row in rows if row["name"] is not None}
@@ -171,7 +180,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     return [
         table_of("ops", visible, shown, selection.limit),
         _runtime_table(runtime, selection),
-        table_of("totals", _TOTALS, [totals], is_record=True),
+        table_of("totals", _TOTALS, [totals], layout="record"),
     ], notes
 
 

@@ -132,7 +132,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         notes = [f"No timed op has shapes that give its float ops.{how_to_get_shapes(connection)}"]
     return [
         main_table("ops", _OPS, rows, selection),
-        table_of("summary", _SUMMARY, [summary] if rows else [], is_record=True),
+        table_of("summary", _SUMMARY, [summary] if rows else [], layout="record"),
     ], notes
 
 

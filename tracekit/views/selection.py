@@ -71,11 +71,15 @@ class Selection:
     peak_tflops: float | None = _option(None, "N", "The device's peak TFLOP/s.")
     peak_gbps: float | None = _option(None, "N", "The device's peak memory bandwidth in GB/s.")
     skip_first: int = _option(0, "N", "Leave out the first N calls of each name.")
+    call: int = _option(1, "N", "Explain the Nth slowest call of each pipeline.")
+
+    steps: tuple[int, ...] = ()
+    """No option: one view narrows another to these steps."""
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> Self:
         """None stands for the default, and one text for a list of one."""
-        defaults = {option.name: option.default for option in fields(cls)}
+        defaults = {option.name: option.default for option in fields(cls) if option.name != "steps"}
         given = {}
         for name, value in options.items():
             if name not in defaults:
@@ -97,7 +101,7 @@ class Selection:
             for pattern in value if name.endswith("_regexes") else ():
                 check_regex(name, pattern)
             if isinstance(value, int | float) and name not in ("rank", "step"):
-                may_be_zero = not name.startswith(("max_", "peak_"))
+                may_be_zero = not name.startswith(("max_", "peak_", "call"))
                 if not (0 < value < 2**63 or (may_be_zero and value == 0)):
                     allowed = "0 or more" if may_be_zero else "above 0"
                     raise UsageError(f"{flag_of(name)} must be {allowed}, not {value}")

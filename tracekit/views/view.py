@@ -27,18 +27,25 @@ class View:
     options: tuple[str, ...] = ()
     """The fields of `Selection` that it takes, beside the common ones."""
     terminal_rows: int = 20
+    sums_ranks: bool = True
+    explains_flaws: bool = False
+    """Its own notes say what is wrong with the capture."""
+
+
+def selected(selection: Selection) -> str:
+    """Literal integers, unlike parameters, let DuckDB skip row groups and be used in views."""
+    values = {"rank": selection.rank, "step": selection.step}
+    tests = [f"{column} = {int(value)}" for column, value in values.items() if value is not None]
+    if selection.steps:
+        tests.append(f"step IN ({', '.join(str(int(step)) for step in selection.steps)})")
+    return f"({' AND '.join(tests) or 'true'})"
 
 
 def run_queries(connection: "Connection", name: str, selection: Selection, **sql: object) -> None:
     """Run `queries/<name>.sql`. What `sql` puts in place of each `$name` is never user's text."""
     script = files("tracekit.queries").joinpath(f"{name}.sql").read_text("utf-8")
-    # Literal integers, unlike parameters, let DuckDB skip row groups and be used in views.
-    rank, step = (
-        "true" if value is None else f"{column} = {int(value)}"
-        for column, value in (("rank", selection.rank), ("step", selection.step))
-    )
-    sql |= {"selected": f"{rank} AND {step}", "selected_rank": rank}
-    sql["every_step"] = selection.step is None
+    sql |= {"selected": selected(selection), "selected_rank": selected(Selection(selection.rank))}
+    sql["every_step"] = selection.step is None and not selection.steps
     script = re.sub(r"(?m)^ *--.*", "", script)
     connection.execute(re.sub(r"\$([a-z_]+)", lambda found: str(sql[found[1]]), script))
 

@@ -1,0 +1,89 @@
+"""What the rules look at, and what they return."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from tracekit.views.groups import Call
+from tracekit.views.kernel import kernel_rows
+from tracekit.views.matching import analyse
+from tracekit.views.pod import calls_in, straggler_rows
+from tracekit.views.selection import Selection
+from tracekit.views.typical import by_key, mean, narrowed, outlasts
+from tracekit.views.view import Row, producers, query, run_queries, selected
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_GAPS_EXPLAINED = 30
+
+
+class Advice(NamedTuple):
+    rule: str
+    title: str
+    at_stake_ns: float
+    """In one typical step."""
+    evidence: str
+    advice: str
+    options: str
+    """Of the `tracekit report` that shows more."""
+
+
+class Evidence:
+    """Events are read for one rank only, so that a thousand ranks cost no more than one."""
+
+    def __init__(self, connection: "Connection", every: Sequence[Row], typical: list[Row]) -> None:
+        """`every` has the steps of all ranks, and `typical` those that the report is about."""
+        self.connection, self.every, self.typical = connection, every, typical
+        # The rank that waits least for the others is the one that sets the pace.
+        self.steps = min(
+            by_key(typical, "rank").values(), key=lambda s: mean(s, "collective_ns") or 0
+        )
+        self.selection = narrowed(self.steps)
+        self.step_ns = mean(typical, "dur_ns") or 0
+        self.has_device = self.steps[0]["device_ns"] is not None
+        self._producers = producers(connection)
+        work = selected(Selection(self.selection.rank))
+        run_queries(
+            connection, "device_gaps", self.selection, selected_work=work, gap_count=_GAPS_EXPLAINED
+        )
+        run_queries(connection, "advice", self.selection)
+
+    def per_step(self, column: str) -> int:
+        return mean(self.steps, column) or 0
+
+    def rows(self, source: str) -> list[Row]:
+        return query(self.connection, f"FROM {source}")
+
+    def for_framework(self, texts: Mapping[str, str]) -> str:
+        """The first text also serves every framework that has none of its own."""
+        own = (text for producer, text in texts.items() if producer in self._producers)
+        return next(own, next(iter(texts.values())))
+
+    @cached_property
+    def kernels(self) -> list[Row]:
+        return kernel_rows(self.connection, self.selection)
+
+    @cached_property
+    def host_calls(self) -> dict[str, Row]:
+        return {row["role"]: row for row in self.rows("host_call_sums")}
+
+    @cached_property
+    def collectives(self) -> list[Call]:
+        return calls_in(analyse(self.connection).calls, self.typical)
+
+    @cached_property
+    def stragglers(self) -> list[Row]:
+        return straggler_rows(self.connection, self.collectives, self.typical)
+
+    @cached_property
+    def idle(self) -> dict[str, int]:
+        """Per step, the idle time: waiting for the host, in short or long gaps; or with work queued."""
+        (sums,) = self.rows("idle_sums")
+        return {name: time // len(self.steps) * self.has_device for name, time in sums.items()}
+
+    @property
+    def host_bound_ns(self) -> int:
+        """How long the device waits for the host, other than for its input or its compiler."""
+        unnamed = sum(self.per_step(f"{name}_ns") for name in ("launch", "host_compute", "other"))
+        return 0 if outlasts(self.steps) else min(unnamed, self.idle["late_ns"])

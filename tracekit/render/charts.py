@@ -1,0 +1,69 @@
+"""Charts as characters. Each activity has a glyph as well as a colour, for a plain terminal."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from tracekit.results import ResultTable
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+ACTIVITY_STYLES = {
+    "device_compute": ("█", "#009e73"),
+    "output": ("<", "#f0e442"),
+    "device_to_device": ("=", "#999933"),
+    "input": ("▓", "#d55e00"),
+    "collective": ("▚", "#cc79a7"),
+    "launch": ("+", "#56b4e9"),
+    "compile": ("#", "#e69f00"),
+    "host_compute": ("▒", "#0072b2"),
+    "other": ("·", "#999999"),
+}
+_LEVELS = "▁▂▃▄▅▆▇█"
+
+
+def _values(table: ResultTable) -> list[list[float]]:
+    assert table.chart
+    names = [field.name for field in table.fields]
+    columns = [names.index(series) for series in table.chart.series]
+    return [[max(row[index] or 0, 0) for index in columns] for row in table.rows]
+
+
+def _style(name: object) -> tuple[str, str]:
+    return ACTIVITY_STYLES.get(str(name).removesuffix("_ns"), ("█", ""))
+
+
+def bars(table: ResultTable, width: int) -> list[Text]:
+    """One for each row, all on one scale. That of a share is the whole."""
+    assert table.chart
+    series, values = table.chart.series, _values(table)
+    longest = 1 if series[0].endswith("share") else max(map(sum, values), default=0) or 1
+    drawn = []
+    for row, parts in zip(table.rows, values, strict=True):
+        bar, so_far = Text(), 0.0
+        for name, part in zip(series if len(series) > 1 else [row[0]], parts, strict=True):
+            glyph, colour = _style(name)
+            so_far += part
+            bar.append(glyph * (round(so_far / longest * width) - len(bar)), colour)
+        drawn.append(bar)
+    return drawn
+
+
+def legend(table: ResultTable) -> Text:
+    assert table.chart
+    used = [
+        Text.assemble(_style(name), " ", name.removesuffix("_ns"))
+        for name, column in zip(table.chart.series, zip(*_values(table), strict=True), strict=False)
+        if any(column)
+    ]
+    return Text("  ").join(used)
+
+
+def _thinned(values: Sequence[float], width: int) -> list[float]:
+    """Each character shows the highest of its values, so that no spike is lost."""
+    each = -(-len(values) // width)
+    return [max(values[first : first + each]) for first in range(0, len(values), each)]
+
+
+def sparkline(table: ResultTable, width: int) -> str:
+    values = _thinned([sum(parts) for parts in _values(table)], width)
+    return "".join(_LEVELS[round(value / (max(values) or 1) * 7)] for value in values)

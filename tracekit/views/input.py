@@ -1,0 +1,98 @@
+"""`--view input`: how much of a step waits for data, and what the input pipeline does."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tracekit.results import Chart, Field
+from tracekit.views.columns import main_table
+from tracekit.views.selection import Selection
+from tracekit.views.typical import by_key, load_steps, ratio, spread, step_notes, total, typical_of
+from tracekit.views.view import Result, Row, View, exists, fetch, run_queries, side_limit, table_of
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+MODERATE_SHARE, HIGH_SHARE = 0.05, 0.2  # XProf's
+_SHARE = Field("input_share", "Input share", "share")
+_SPREADS = tuple(
+    Field(f"{prefix}_{name}_ns", label.format(title), "ns")
+    for prefix, title in (("step", "Step time"), ("input", "Input wait"))
+    for name, label in (("mean", "{}"), ("stddev", "  std dev"), ("min", "  min"), ("max", "  max"))
+)
+_SUMMARY = (Field("verdict", "Verdict", "text"), _SHARE, *_SPREADS)
+_STEPS = (
+    Field("step", "Step", "number"),
+    Field("status", "Status", "text"),
+    Field("step_mean_ns", "Step time", "ns"),
+    Field("input_mean_ns", "Input wait", "ns"),
+    Field("input_min_ns", "Least on a rank", "ns"),
+    Field("input_max_ns", "Most on a rank", "ns"),
+    _SHARE,
+)
+_RANKS = (Field("rank", "Rank", "number"), _SHARE, _SPREADS[0], *_SPREADS[4:])
+_HOST = (
+    Field("category", "Host time", "text"),
+    Field("self_ns", "Self", "ns"),
+    Field("share", "Share", "share"),
+)
+_OPS = (
+    Field("name", "Input op", "name"),
+    Field("calls", "Calls", "count"),
+    Field("total_ns", "Total", "ns"),
+    Field("total_share", "Total %", "share", 2),
+    Field("self_ns", "Self", "ns"),
+    Field("self_share", "Self %", "share"),
+    Field("category", "Category", "text", 1),
+)
+_NO_LOADER = (
+    "No wait for a data loader was recorded, so only copies to the device count. If the job has a "
+    "loader of its own, put a range named 'data loading' around the call that gets a batch."
+)
+
+
+def _figures(steps: Sequence[Row]) -> Row:
+    share = ratio(total(steps, "input_ns"), total(steps, "dur_ns"))
+    spreads = spread(steps, "dur_ns", "step_") | spread(steps, "input_ns", "input_")
+    return {"input_share": share, **spreads}
+
+
+def _verdict(share: float, has_loader: bool) -> str:
+    if share >= MODERATE_SHARE:
+        return "highly input-bound" if share >= HIGH_SHARE else "moderately input-bound"
+    return "not input-bound" if has_loader else "no loader recorded"
+
+
+def _build(connection: "Connection", selection: Selection) -> Result:
+    steps = load_steps(connection, selection)
+    typical, notes = typical_of(steps), step_notes(steps)
+    run_queries(connection, "input", selection)
+    has_loader = exists(connection, "input_waits")
+    summary = [_figures(typical)] if steps else []
+    for row in summary:
+        row["verdict"] = _verdict(row["input_share"] or 0, has_loader)
+        notes += [] if has_loader else [_NO_LOADER]
+
+    ranks = [{"rank": rank} | _figures(found) for rank, found in by_key(typical, "rank").items()]
+    by_step = []
+    for number, found in by_key(steps, "step").items():
+        by_step.append({"step": number, "status": found[0]["status"]} | _figures(found))
+        if len(ranks) == 1:
+            by_step[-1] |= {"input_min_ns": None, "input_max_ns": None}
+    ranks.sort(key=lambda row: -(row["input_share"] or 0))
+    few, bars = side_limit(selection), Chart("bars", ("input_share",))
+    return [
+        main_table("summary", _SUMMARY, summary, selection, layout="record"),
+        table_of("steps", _STEPS, by_step, few and 2 * few, chart=bars),
+        table_of("ranks", _RANKS, ranks if len(ranks) > 1 else [], few),
+        fetch(connection, "host", _HOST, "self_ns DESC"),
+        fetch(connection, "ops", _OPS, "self_ns DESC, name", few and 2 * few),
+    ], notes
+
+
+VIEW = View(
+    "input",
+    "Whether the job waits for data: by step and rank, and the input pipeline's ops",
+    ("steps", "events"),
+    _build,
+    sums_ranks=False,
+)

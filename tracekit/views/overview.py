@@ -1,0 +1,231 @@
+"""`--view overview`: where a step's time goes, what limits it, and what to try."""
+
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tracekit.advice import Evidence, recommend
+from tracekit.render.cells import duration
+from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
+from tracekit.views import op, pod, steps, tfdata
+from tracekit.views.columns import main_table
+from tracekit.views.health import flaws
+from tracekit.views.kernel_rules import class_of_op
+from tracekit.views.selection import Selection
+from tracekit.views.typical import (
+    by_key,
+    load_steps,
+    mean,
+    outlasts,
+    ratio,
+    spread,
+    step_notes,
+    total,
+    typical_of,
+)
+from tracekit.views.view import Result, Row, View, query, table_of
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_SUMMARY = (
+    Field("phase", "Phase", "text"),
+    Field("step_ns", "Typical step", "ns"),
+    Field("step_stddev_ns", "Std dev", "ns"),
+    Field("typical_steps", "Typical steps", "count"),
+    Field("steps", "All steps", "count"),
+    Field("bound_by", "Limited by", "text"),
+    Field("device_busy_share", "Device busy", "share"),
+    Field("launched_ns", "Launched on device", "ns", FOR_PROGRAMS),
+    Field("compute_16_bit_share", "Device compute in 16 bits", "share", FOR_PROGRAMS),
+    Field("compute_32_bit_share", "32 bits", "share", FOR_PROGRAMS),
+    Field("compute_other_share", "other or unknown", "share", FOR_PROGRAMS),
+)
+_PRECISIONS = tuple(field._replace(priority=0) for field in _SUMMARY[-3:])
+_ENVIRONMENT = (
+    Field("framework", "Recorded by", "text"),
+    Field("hosts", "Hosts", "count"),
+    Field("ranks", "Ranks", "count"),
+    Field("device_type", "Device", "text"),
+    Field("devices", "Devices", "count"),
+    Field("capture", "Capture", "text"),
+)
+_BREAKDOWN = (
+    Field("activity", "Activity", "text"),
+    Field("mean_ns", "Per step", "ns"),
+    Field("share", "Share", "share"),
+    Field("stddev_ns", "Std dev", "ns", FOR_PROGRAMS),
+)
+_GRAPH = (
+    Field("step", "Step", "number"),
+    Field("status", "Status", "text"),
+    Field("dur_ns", "Time", "ns"),
+    *steps.ACTIVITY_FIELDS,
+)
+_RECOMMENDATIONS = (
+    Field("title", "What to fix", "text"),
+    Field("rule", "Rule", "text", FOR_PROGRAMS),
+    Field("at_stake_ns", "at stake", "ns"),
+    Field("share", "of a step", "share"),
+    Field("evidence", "Why", "text"),
+    Field("advice", "Try", "text"),
+    Field("command", "See", "text"),
+)
+_HEALTH = tuple(Field(name, name, "text", FOR_PROGRAMS) for name in ("code", "problem", "spoils"))
+_WIDTHS = {"fp16": "16_bit", "bf16": "16_bit", "fp32": "32_bit", "tf32": "32_bit"}
+_LIMITS = {
+    "the device": ("device_compute_ns", "device_to_device_ns", "output_ns"),
+    "input": ("input_ns",),
+    "communication": ("collective_ns",),
+    "compiling": ("compile_ns",),
+    "the host": ("launch_ns", "host_compute_ns", "other_ns"),
+}
+_ENVIRONMENT_QUERY = """SELECT
+    string_agg(DISTINCT producer, ', ' ORDER BY producer) AS framework,
+    nullif(count(DISTINCT host), 0) AS hosts, count(DISTINCT rank) AS ranks, any_value(run) AS run,
+    (SELECT nullif(count(DISTINCT (rank, device)), 0) FROM tracks WHERE device IS NOT NULL)
+        AS devices,
+    (SELECT string_agg(DISTINCT name, ', ' ORDER BY name) FROM devices) AS device_type
+    FROM sources"""
+
+
+def _precision_shares(kernels: Sequence[Row]) -> Row:
+    compute = [row for row in kernels if row["class"] != "collective"]
+    widths = [(_WIDTHS.get(row["precision"], "other"), row) for row in compute]
+    return {
+        f"compute_{width}_share": ratio(
+            total((row for own, row in widths if own == width), "total_ns"),
+            total(compute, "total_ns"),
+        )
+        for width in ("16_bit", "32_bit", "other")
+    }
+
+
+def _summary(evidence: Evidence) -> Row:
+    every, typical = evidence.every, evidence.typical
+    times = {limit: sum(total(typical, c) for c in columns) for limit, columns in _LIMITS.items()}
+    times["unrecorded work"] = evidence.idle["stalled_ns"] * len(typical)
+    times["the host"] -= times["unrecorded work"]
+    busy = mean(typical, "device_busy_ns")
+    return {
+        "phase": typical[0]["phase"],
+        "step_ns": mean(typical, "dur_ns"),
+        "step_stddev_ns": spread(typical, "dur_ns")["stddev_ns"],
+        "typical_steps": len(by_key(typical, "step")),
+        "steps": len(by_key(every, "step")),
+        "bound_by": "the device" if outlasts(typical) else max(times, key=times.__getitem__),
+        "device_busy_share": ratio(busy, mean(typical, "dur_ns")),
+        "launched_ns": mean(typical, "device_ns"),
+    }
+
+
+def _top_ops(
+    connection: "Connection", selection: Selection, evidence: Evidence | None
+) -> ResultTable:
+    """Where most device time has no op, as in a replayed graph, the kernels stand in."""
+    kernels = evidence.kernels if evidence else []
+    rows = op.op_rows(connection, evidence.selection if evidence else Selection(selection.rank))
+    side = "device" if total(rows, "device_ns") else "host"
+    column = "device_ns" if side == "device" else "self_ns"
+    whole, count = total(rows, column), len(evidence.steps) if evidence else 1
+    if total((row for row in kernels if row["has_no_op"]), "total_ns") > whole / 2:
+        rows = [row | {column: row["total_ns"], "category": row["class"]} for row in kernels]
+    else:
+        classes = {row["op"]: row["class"] for row in reversed(kernels)}
+        rows = [row | {"category": _category(row, classes.get(row["name"]))} for row in rows]
+    rows = sorted((row for row in rows if row[column] and row["name"]), key=lambda r: -r[column])
+    so_far = 0
+    for row in (rows := rows[:10]):
+        so_far += row[column]
+        row |= {"time_ns": row[column] // count, "side": side, "share": row[column] / whole}
+        row["cumulative_share"] = so_far / whole
+    fields = (
+        Field("name", f"Top {side} ops", "name"),
+        Field("category", "Category", "text", 2),
+        Field("time_ns", "Per step" if evidence else "Self time", "ns"),
+        Field("share", "Share", "share"),
+        Field("cumulative_share", "Cumul.", "share", 1),
+        Field("side", "On", "text", FOR_PROGRAMS),
+    )
+    return table_of("top_ops", fields, rows)
+
+
+def _category(row: Row, of_kernels: str | None) -> str | None:
+    roles = {"api": "runtime call", "function": "function", "span": "span"}
+    return class_of_op(row["name"] or "") or of_kernels or roles.get(row["role"]) or row["category"]
+
+
+def _recommendations(evidence: Evidence, run: str) -> list[Row]:
+    return [
+        advice._asdict()
+        | {"at_stake_ns": round(advice.at_stake_ns)}
+        | {"share": min(advice.at_stake_ns / evidence.step_ns, 1)}
+        | {"command": f"tracekit report --run {shlex.quote(run)} {advice.options}"}
+        for advice in recommend(evidence)
+    ]
+
+
+def _graph(every: Sequence[Row]) -> ResultTable:
+    rows: list[Row] = [
+        {"step": number, "status": found[0]["status"]}
+        | {name: mean(found, name) for name in ("dur_ns", *steps.STACKED.series)}
+        for number, found in by_key(every, "step").items()
+    ]
+    times = [duration(pick(row["dur_ns"] for row in rows)) for pick in (min, max) if rows]
+    title = f"Step times, {' to '.join(times)}"
+    chart = Chart("series", steps.STACKED.series)
+    return table_of("step_times", _GRAPH, rows if len(rows) > 1 else [], title=title, chart=chart)
+
+
+def _build(connection: "Connection", selection: Selection) -> Result:
+    from tracekit.store.session import stored_diagnostics
+
+    every = load_steps(connection, selection)
+    all_typical, notes = typical_of(every), step_notes(every)
+    # A serving engine's phases differ too much for one mean. The one that takes longest leads.
+    typical = max(
+        by_key(all_typical, "phase").values(), key=lambda s: total(s, "dur_ns"), default=[]
+    )
+    evidence = Evidence(connection, every, typical) if typical else None
+    (environment,) = query(connection, _ENVIRONMENT_QUERY)
+    health = flaws(
+        connection,
+        stored_diagnostics(connection, selection.rank),
+        evidence.steps if evidence else [],
+    )
+    environment["capture"] = "flawed, see the notes" if health else "no flaw found"
+    summary, advice, breakdown = [], [], []
+    if evidence:
+        summary = [_summary(evidence) | _precision_shares(evidence.kernels)]
+        advice = _recommendations(evidence, environment["run"])
+        breakdown = [row for row in steps.activity_rows(typical) if row["mean_ns"]]
+        notes += [] if advice else ["No rule finds 5% of a step to win, so there is no advice."]
+        if len(by_key(typical, "rank")) > 1:
+            notes.append(
+                f"Times are means over the ranks. Ops and kernels are those of rank "
+                f"{evidence.selection.rank}, which waits least for the others."
+            )
+    notes += [f"{row['problem']}. {row['spoils'] or ''}".strip() for row in health]
+    return [
+        main_table("summary", _SUMMARY, summary, selection, layout="line"),
+        table_of("environment", _ENVIRONMENT, [environment], layout="line"),
+        table_of("breakdown", _BREAKDOWN, breakdown, chart=Chart("bars", ("share",))),
+        table_of(
+            "recommendations", _RECOMMENDATIONS, advice, selection.limit and 3, layout="prose"
+        ),
+        _top_ops(connection, selection, evidence),
+        table_of("precisions", _PRECISIONS, summary, layout="line"),
+        steps.phases_table(all_typical),
+        _graph(every),
+        table_of("health", _HEALTH, health),
+    ], notes
+
+
+VIEW = View(
+    "overview",
+    "Where a step's time goes, what limits it, and what to try first",
+    (*op.VIEW.reads, *pod.READS, *tfdata.READS, "devices"),
+    _build,
+    sums_ranks=False,
+    explains_flaws=True,
+)
