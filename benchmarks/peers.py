@@ -40,7 +40,8 @@ def duckdb(trace: Path, scratch: Path) -> None:
 def hta(trace: Path, scratch: Path) -> None:
     from hta.trace_analysis import TraceAnalysis
 
-    TraceAnalysis(trace_files={0: str(trace)}, trace_dir=str(trace.parent))
+    loaded = TraceAnalysis(trace_files={0: str(trace)}, trace_dir=str(trace.parent))
+    assert len(loaded.get_temporal_breakdown(visualize=False))
 
 
 def xprof(trace: Path, scratch: Path) -> None:

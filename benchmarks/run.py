@@ -20,7 +20,7 @@ PEERS = {  # module: its distribution, and its work
     "duckdb": ("duckdb", "DuckDB: `read_json`, unnest, Parquet, totals by name"),
     "orjson": ("orjson", "`orjson.loads`, parse only"),
     "simdjson": ("pysimdjson", "simdjson, parse only"),
-    "hta": ("HolisticTraceAnalysis", "HolisticTraceAnalysis, load only"),
+    "hta": ("HolisticTraceAnalysis", "HolisticTraceAnalysis: load and temporal breakdown"),
 }
 VIEW_TARGETS = dict.fromkeys(("op", "kernel"), "below 0.25") | dict.fromkeys(
     ("scope", "graph", "code", "roofline"), "below 1"
@@ -107,6 +107,26 @@ def xplane(shared: Path, folder: Path, rounds: int) -> str:
     )
 
 
+def pod(shared: Path, folder: Path, rounds: int) -> str:
+    sources = sorted((shared / "corpus/public/kineto/dlrm_8rank_v100").iterdir())
+    (ranks := folder / "ranks").mkdir()
+    for rank in range(256):
+        tile = [shared / "tools/tile_trace.py", sources[rank % 8], ranks / f"{rank}.json", "4"]
+        subprocess.run(
+            [sys.executable, *tile, "--rank", str(rank)], check=True, capture_output=True
+        )
+    ingest = main_job("tracekit: ingest of 256 ranks", ranks, folder / "store", views=())
+    views = [
+        Case(
+            f"`--view {view}`", [[TRACEKIT, "report", "--view", view, "--store", folder / "store"]]
+        )
+        for view in ("pod", "overview", "op")
+    ]
+    run_rounds([ingest, *views], rounds)
+    table = markdown_table([HEADER, *(row(case, ingest) for case in (ingest, *views))])
+    return f"{table}\n\nMedians of {rounds} rounds on {describe_machine(['tracekit'])}"
+
+
 def chrome(shared: Path, folder: Path, rounds: int) -> str:
     # In a process of its own, because a child's peak memory starts from its parent's.
     subprocess.run([sys.executable, HERE / "inputs.py", shared, folder], check=True)
@@ -120,7 +140,10 @@ def chrome(shared: Path, folder: Path, rounds: int) -> str:
         "tracekit, a trace with Python frames", folder / "frames.json", folder / "frames"
     )
     cold = main_job("tracekit, first run (cold numba cache)", trace, store, cold=True)
-    report = Case("tracekit, report on a small stored run", [[TRACEKIT, "report", *small]])
+    report = Case(
+        "tracekit, op report on a small stored run", [[TRACEKIT, "report", "--view", "op", *small]]
+    )
+    overview = main_job("tracekit: ingest and overview", trace, store, views=("overview",))
     ingest = main_job("tracekit, ingest alone", trace, store, views=())
     views = {
         view: Case(
@@ -138,7 +161,7 @@ def chrome(shared: Path, folder: Path, rounds: int) -> str:
         for name, (_, work) in PEERS.items()
         if importlib.util.find_spec(name)
     }
-    run_rounds([plain, minified, gzipped, damaged, frames, *peers.values(), cold], rounds)
+    run_rounds([plain, overview, minified, gzipped, damaged, frames, *peers.values(), cold], rounds)
     run_rounds([ingest, *views.values()], rounds)
     run_rounds([report, floor], 5 * rounds)
 
@@ -146,7 +169,9 @@ def chrome(shared: Path, folder: Path, rounds: int) -> str:
     table = [
         HEADER,
         row(plain, plain, "1 GB at most"),
-        *(row(case, plain, targets.get(name, "")) for name, case in peers.items()),
+        *(row(case, plain, targets.get(name, "")) for name, case in peers.items() if name != "hta"),
+        row(overview, plain),
+        *(row(peers[name], overview, "15 or more") for name in peers if name == "hta"),
         row(minified, plain, "1.5 at most"),
         row(gzipped, plain, "1.5 at most"),
         row(damaged, plain, "1.2 at most"),
@@ -176,7 +201,7 @@ def main() -> None:
         default=HERE.parent.parent / "shared",
         help="the folder that holds corpus/public/ and tools/",
     )
-    suites = {suite.__name__: suite for suite in (chrome, nsight, xplane)}
+    suites = {suite.__name__: suite for suite in (chrome, nsight, xplane, pod)}
     parser.add_argument("--only", choices=suites)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

@@ -9,17 +9,19 @@ WHERE starts_with(name, 'Iterator::') AND iterator IS NOT NULL AND dur_ns IS NOT
     AND start_ns IS NOT NULL AND $selected_rank;
 
 -- A call's caller is its consumer's call around it. A background stage makes an element within a
--- Produce span instead, and a flow leads from there to the call that takes the element.
+-- Produce span instead, and a Consume span with the same element's id lies in the call that takes it.
 CREATE TEMP TABLE callers_of AS
-WITH handovers AS (
-    SELECT made.rank, made.track_id, made.start_ns, made.start_ns + made.dur_ns AS end_ns, taker_id
-    FROM (FROM events WHERE ends_with(name, 'Produce')) AS made
-    JOIN (
-        SELECT flows.rank, from_id, taken.parent_id AS taker_id
-        FROM flows
-        JOIN (FROM events WHERE ends_with(name, 'Consume')) AS taken
-            ON (taken.rank, taken.id) = (flows.rank, to_id)
-    ) AS flow ON (flow.rank, from_id) = (made.rank, made.id)
+WITH elements AS MATERIALIZED (
+    SELECT *, name[:-8] AS stage, args ->> 'element_id' AS element
+    FROM events
+    WHERE (ends_with(name, 'Produce') OR ends_with(name, 'Consume')) AND $selected_rank
+),
+handovers AS (
+    SELECT
+        rank, made.track_id, made.start_ns, made.start_ns + made.dur_ns AS end_ns,
+        taken.parent_id AS taker_id
+    FROM (FROM elements WHERE ends_with(name, 'Produce')) AS made
+    JOIN (FROM elements WHERE ends_with(name, 'Consume')) AS taken USING (rank, stage, element)
 ),
 around AS (
     SELECT rank, track_id, iterator AS consumer, start_ns, end_ns, id AS caller_id FROM iterators

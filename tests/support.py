@@ -81,7 +81,9 @@ def column(run, query):
 
 
 def findings(run):
-    return dict(rows(run, "SELECT code, sum(count)::BIGINT FROM diagnostics GROUP BY code"))
+    """But for the remark that most small traces get."""
+    query = "SELECT code, sum(count)::BIGINT FROM diagnostics WHERE code <> 'inferred_steps'"
+    return dict(rows(run, f"{query} GROUP BY code"))
 
 
 def op_rows(run, **options):

@@ -5,7 +5,7 @@ import runpy
 import shutil
 
 import pytest
-from support import CNN, ROOT, TIMELINE, annotation, call, kernel, op, read_json
+from support import CNN, FIXTURES, ROOT, TIMELINE, annotation, call, kernel, op, read_json
 
 import tracekit
 
@@ -51,7 +51,7 @@ def test_the_python_examples_run(page):
 
 def test_the_readme_shows_a_true_report_and_ci_runs_its_commands():
     readme = ROOT / "README.md"
-    shown = tracekit.load(CNN).report("op", limit=6).render(width=80)
+    shown = tracekit.load(FIXTURES / "pytorch/groups").report(limit=2).render(width=100)
     assert blocks(readme, "text") == [shown]
     for command in blocks(readme, "sh")[:2]:
         assert command in (ROOT / ".ci/run").read_text()

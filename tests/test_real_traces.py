@@ -3,6 +3,8 @@
 import pytest
 from support import FIXTURES, column, corpus, expected_for, findings, read_json, rows
 
+from tracekit.schema import ACTIVITIES
+
 OWN = [
     path
     for path in sorted(FIXTURES.glob("*/**/*.*"))
@@ -23,6 +25,7 @@ SHARED = corpus(
     "public/nvprof-text/*trace*",
 )
 WORK = "('kernel', 'memcpy', 'memset', 'graph')"
+PARTS = [f"{activity}_ns" for activity in ACTIVITIES]
 VIOLATIONS = {
     "times are not negative": "FROM events WHERE least(start_ns, dur_ns, self_ns) < 0",
     "self time is within the span": "FROM events WHERE self_ns > dur_ns",
@@ -43,6 +46,8 @@ VIOLATIONS = {
     "credited device time adds up": f"""SELECT 1 FROM events
         HAVING sum(device_ns)
             <> coalesce(sum(dur_ns) FILTER (kind IN {WORK} AND op_id IS NOT NULL), 0)""",
+    "activities add up": f"FROM steps WHERE dur_ns <> {' + '.join(PARTS)}",
+    "activities are not negative": f"FROM steps WHERE least({', '.join(PARTS)}) < 0",
     "backward follows forward": """
         FROM events back JOIN events forth ON forth.rank = back.rank AND forth.id = back.forward_id
         WHERE forth.start_ns > back.start_ns OR forth.sequence_number <> back.sequence_number""",
@@ -64,6 +69,9 @@ def test_invariants(trace, store):
     for view in ("scope", "graph"):
         for root in run.report(view, limit=1).tables["nodes"].to_dicts():
             assert (root["total_device_ns"] or 0) == totals["device_ns"], view
+    overview = run.report("overview")
+    assert overview.tables["breakdown"]["share"].sum() in (0, pytest.approx(1, abs=1e-3))
+    assert overview.notes or not overview.tables["recommendations"].is_empty()
 
 
 @pytest.mark.parametrize("trace", corpus("public/kineto/*.trace.json.gz"))
@@ -73,7 +81,7 @@ def test_kernels_and_steps_equal_the_reference(trace, store):
     query = "SELECT count(*), coalesce(sum(dur_ns), 0)::BIGINT FROM events WHERE kind = 'kernel'"
     assert rows(run, query) == [(reference["kernel_count"], reference["kernel_total_ns"])]
     steps = sorted(step["dur_ns"] for step in reference["steps"])
-    assert column(run, "SELECT dur_ns FROM steps ORDER BY 1") == steps
+    assert column(run, "SELECT dur_ns FROM steps WHERE found_by = 'marker' ORDER BY 1") == steps
     lost = reference["gpu_events_by_launch_call"].get("", 0)
     assert findings(run).get("work_without_launch", 0) == lost
 

@@ -22,19 +22,19 @@ def test_the_main_job(cli):
 
 
 def test_report_ingests_first_and_json_has_every_row(cli, store):
-    report = json.loads(cli("report", CNN, "--format", "json").out)
+    report = json.loads(cli("report", CNN, "--view=op", "--format", "json").out)
     assert list(report) == ["view", "run", "tables", "notes"]
-    assert report["tables"] == {n: t.to_dicts() for n, t in store.run().report().tables.items()}
+    assert report["tables"] == {n: t.to_dicts() for n, t in store.run().report("op").tables.items()}
     count = len(report["tables"]["ops"])
-    assert f"{count - 20} more rows" in cli("report").out
-    assert "more row" not in cli("report", "--limit", "0").out
+    assert f"{count - 20} more rows" in cli("report", "--view=op").out
+    assert "more row" not in cli("report", "--view=op", "--limit", "0").out
 
 
 def test_csv_is_one_table_and_output_is_a_file(cli):
-    cli("report", CNN, "--format", "csv", "--limit", "2", "--output", "ops.csv")
+    cli("report", CNN, "--view=op", "--format", "csv", "--limit", "2", "--output", "ops.csv")
     first, _ = csv.DictReader(io.StringIO(Path("ops.csv").read_text()))
     assert (first["device_ns"], int(first["self_ns"]) > 0) == ("", True)
-    assert cli("report", "--format", "csv", "--table", "totals").out.startswith("host_ns,")
+    assert cli("report", "--view=op", "--format=csv", "--table=totals").out.startswith("host_ns,")
     assert "cannot write no/such/file" in cli("report", "--output", "no/such/file").err
 
 

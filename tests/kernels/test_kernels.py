@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracekit.intervals import covered_time, sweep
 from tracekit.joins import distinct_paths, group_rows, latest_match, pair_in_time, rank_among
 from tracekit.kernels import spans
 from tracekit.strings import Strings, factorise
@@ -157,3 +158,23 @@ def test_number_paths(parent, data, deepest):
     ]
     assert spelt == [path[::-1][:deepest] for path in named]
     assert len(paths) == len({tuple(path) for path in spelt if path})
+
+
+intervals = st.lists(st.tuples(st.integers(0, 2), small, small))
+
+
+@given(intervals, small, small)
+def test_sweep_winners(drawn, begin, length):
+    label, start, dur = columns(drawn, 3)
+    found = sweep(start, start + dur, label, 3)
+    active = [[n for n, s, d in drawn if s <= at < s + d] for at in range(begin, begin + length)]
+    for wanted in range(3):
+        won = found.won(wanted, np.array([begin]), np.array([begin + length]))
+        assert won == [sum(min(labels, default=3) == wanted for labels in active)]
+
+
+@given(intervals)
+def test_add_covered_time(drawn):
+    group, start, dur = columns(drawn, 3)
+    covered = [{at for n, s, d in drawn if n == own for at in range(s, s + d)} for own in range(3)]
+    assert covered_time(group, start, start + dur, 3).tolist() == list(map(len, covered))

@@ -176,7 +176,7 @@ def test_device_work_belongs_to_the_step_that_launched_it(ingest):
         ("^batch", [(3, 0), (4, 10_000)], {}),
         ("load", [(0, 1_000), (1, 11_000)], {}),
         ("batch|load", [(3, 0), (4, 10_000)], {}),
-        ("nothing", [], {"unmatched_step_marker": 1}),
+        ("nothing", [(0, 0)], {"unmatched_step_marker": 1}),
     ],
 )
 def test_steps_named_by_a_pattern(marker, steps, found, store, save):

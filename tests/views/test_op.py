@@ -126,7 +126,7 @@ def test_order_and_limit(store):
         ({"view": "ops"}, "The views are: .*op"),
         ({"rank": 5}, "no rank 5. It has: 0"),
         ({"step": 99}, "no step 99. It has: 2, 3, 4"),
-        ({"order_by": "1; DROP VIEW events"}, "The columns are: name, calls"),
+        ({"view": "op", "order_by": "1; DROP VIEW events"}, "The columns are: name, calls"),
         ({"limit": -1}, "0 or more"),
     ],
 )

@@ -79,7 +79,7 @@ def _stalls(evidence: Evidence) -> Advice | None:
         "stalled_queue",
         "The device shows no work, though work is queued",
         time,
-        f"For {duration(time)} of each step, in gaps of over 1 ms, the next work had been launched.",
+        f"For {duration(time)} of each step, in gaps over 1 ms, the next work had been launched.",
         "The device is most likely busy with work that the trace lacks: launched before the "
         "recording, lost from a graph, or another process's. Record more steps, on a device of "
         "your own, before tuning the host.",

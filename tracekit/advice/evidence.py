@@ -78,7 +78,7 @@ class Evidence:
 
     @cached_property
     def idle(self) -> dict[str, int]:
-        """Per step, the idle time: waiting for the host, in short or long gaps; or with work queued."""
+        """Per step, the idle time that waits for the host, and that with work queued."""
         (sums,) = self.rows("idle_sums")
         return {name: time // len(self.steps) * self.has_device for name, time in sums.items()}
 

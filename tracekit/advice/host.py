@@ -96,11 +96,12 @@ def _churn_ns(evidence: Evidence) -> int:
     calls = [
         evidence.host_calls[role] for role in ("malloc", "free") if role in evidence.host_calls
     ]
-    if evidence.steps[0]["found_by"] != "whole":
-        return total(calls, "total_ns") // len(evidence.steps)
+    time = total(calls, "total_ns")
     # A whole program allocates at its start and frees at its end. That is no churn.
-    is_churn = len(calls) == 2 and min(row["calls"] for row in calls) >= 100
-    return (total(calls, "total_ns") - total(calls, "long_ns")) * is_churn
+    if evidence.steps[0]["found_by"] == "whole":
+        is_churn = len(calls) == 2 and min(row["calls"] for row in calls) >= 100
+        time = (time - total(calls, "long_ns")) * is_churn
+    return min(time // len(evidence.steps), evidence.host_bound_ns)
 
 
 def _allocator(evidence: Evidence) -> Advice | None:

@@ -135,7 +135,7 @@ def _top_ops(
         rows = [row | {"category": _category(row, classes.get(row["name"]))} for row in rows]
     rows = sorted((row for row in rows if row[column] and row["name"]), key=lambda r: -r[column])
     so_far = 0
-    for row in (rows := rows[:10]):
+    for row in (rows := rows[: min(selection.limit or 10, 10)]):
         so_far += row[column]
         row |= {"time_ns": row[column] // count, "side": side, "share": row[column] / whole}
         row["cumulative_share"] = so_far / whole
@@ -211,7 +211,11 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         table_of("environment", _ENVIRONMENT, [environment], layout="line"),
         table_of("breakdown", _BREAKDOWN, breakdown, chart=Chart("bars", ("share",))),
         table_of(
-            "recommendations", _RECOMMENDATIONS, advice, selection.limit and 3, layout="prose"
+            "recommendations",
+            _RECOMMENDATIONS,
+            advice,
+            selection.limit and min(selection.limit, 3),
+            layout="prose",
         ),
         _top_ops(connection, selection, evidence),
         table_of("precisions", _PRECISIONS, summary, layout="line"),

@@ -13,7 +13,7 @@ from tracekit.views.view import Result, Row, View, query, run_queries, side_limi
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-READS = ("events", "flows")
+READS = ("events",)
 _PLACE = (
     Field("rank", "Rank", "number", 3),
     Field("host", "Host", "text", 2),

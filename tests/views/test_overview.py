@@ -1,0 +1,218 @@
+"""Each rule has a trace that triggers it, and one that differs only enough not to."""
+
+import json
+import shlex
+
+import pytest
+from support import CNN, FIXTURES, annotation, call, frame, kernel, notes, op, table
+
+GOOD_GEMM = "ampere_bf16_s16816gemm"
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+STEP = 10_000
+
+
+def job(make_step, steps=3):
+    """`make_step(ts, n)` gives a step's events. Its correlations count from n."""
+    events = []
+    for step in range(steps):
+        events += [annotation(f"ProfilerStep#{step}", step * STEP, STEP)]
+        events += make_step(step * STEP, 1000 * step + 1)
+    return events
+
+
+def launch(ts, number, start, dur, name=GOOD_GEMM, **more):
+    return [call("cudaLaunchKernel", ts, 5, number), kernel(name, start, dur, number, **more)]
+
+
+def after(host_event, idle=True):
+    """Three milliseconds of something on the host, before the step's kernel or beside it."""
+
+    def step(ts, n):
+        if idle:
+            return [host_event(ts), *launch(ts + 3010, n, ts + 3020, 6970)]
+        return [*launch(ts, n, ts + 10, 9980), host_event(ts + 20)]
+
+    return job(step)
+
+
+def kernels(count):
+    pace = STEP // count
+    return job(
+        lambda ts, n: [
+            event
+            for i in range(count)
+            for event in launch(ts + pace * i, n + i, ts + pace * i + 6, max(pace - 90, 5))
+        ]
+    )
+
+
+def item(drains):
+    """A limiter that waits for earlier work leaves the device busy. `.item()` does not."""
+
+    def step(ts, n):
+        waiting = [
+            frame("train.py(9): log", ts + 90, 5020),
+            op("aten::_local_scalar_dense", ts + 100, 5000),
+        ]
+        waiting += [call("cudaStreamSynchronize", ts + 110, 4980, n + 5)]
+        first = launch(ts, n, ts + 10, 5000 if drains else 8000)
+        return [*first, *waiting, *launch(ts + 8000, n + 1, ts + 8010, 1980)]
+
+    return job(step)
+
+
+def busy_with(name, cat="kernel", tid=7):
+    return job(
+        lambda ts, n: [
+            *launch(ts, n, ts + 10, 4000, name, cat=cat, tid=tid),
+            *launch(ts + 10, n + 1, ts + (4010 if tid == 7 else 10), 5980 if tid == 7 else 9980),
+        ]
+    )
+
+
+def compiling_in(step):
+    return [*job(lambda ts, n: [op("aten::mm", ts, 1000)]), op("dynamo", step * STEP + 2000, 7000)]
+
+
+def queued(delay):
+    return job(lambda ts, n: launch(ts, n, ts + delay, STEP - delay - 10))
+
+
+def loading(ts):
+    return annotation(LOADER, ts, 3000)
+
+
+def allocating(ts):
+    return call("cudaMalloc", ts, 3000, 999)
+
+
+def collecting(ts):
+    return annotation("Python GC", ts, 3000)
+
+
+def tokenising(ts):
+    return op("tokenise", ts, 3000)
+
+
+def whole(first_call):
+    return [call("cudaFree", 0, first_call, 9), *launch(first_call, 1, first_call + 6, 50_000)]
+
+
+CASES = {
+    "input": (after(loading), after(loading, False), "num_workers"),
+    "launch_bound": (kernels(100), kernels(4), "A step has 100 kernels"),
+    "blocking_calls": (item(True), item(False), ".item() in train.py(9): log"),
+    "host_bound": (after(tokenising), after(tokenising, False), "the host is in tokenise"),
+    "pageable_copies": (
+        busy_with("Memcpy HtoD (Pageable -> Device)", "gpu_memcpy"),
+        busy_with("Memcpy HtoD (Pinned -> Device)", "gpu_memcpy"),
+        "pin_memory=True",
+    ),
+    "matrix_precision": (busy_with("ampere_sgemm_128x64_nn"), busy_with(GOOD_GEMM), "autocast"),
+    "recompilation": (compiling_in(2), compiling_in(0), "TORCH_LOGS=recompiles"),
+    "communication": (
+        busy_with("ncclDevKernel_AllGather_RING_LL"),
+        busy_with("ncclDevKernel_AllGather_RING_LL", tid=8),
+        "FSDP",
+    ),
+    "allocator": (
+        after(allocating),
+        job(lambda ts, n: [call("cudaMalloc", ts, 3, 999), *launch(ts + 4, n, ts + 10, 9980)]),
+        "expandable_segments",
+    ),
+    "garbage_collection": (after(collecting), after(collecting, False), "gc.freeze"),
+    "stalled_queue": (queued(4000), queued(10), "the trace lacks"),
+    "start_up": (whole(900_000), whole(10), "cudaFree"),
+}
+
+
+@pytest.mark.parametrize("rule", CASES)
+def test_a_rule_fires_on_its_fault_alone_and_not_without_it(rule, ingest, cli):
+    faulty, healthy, words = CASES[rule]
+    (advice,) = table(ingest(faulty), "overview", "recommendations")
+    assert advice["rule"] == rule
+    assert words in advice["evidence"] + advice["advice"]
+    assert cli(*shlex.split(advice["command"])[1:]).status == 0
+    assert table(ingest(healthy), "overview", "recommendations") == []
+
+
+def test_an_allocator_that_works_beside_a_busy_device_costs_nothing(ingest):
+    assert table(ingest(after(allocating, False)), "overview", "recommendations") == []
+
+
+def test_a_straggler_is_named_and_ranks_that_keep_pace_have_none(store):
+    groups = sorted(FIXTURES.glob("pytorch/groups/*"))
+    first = table(store.ingest(*groups), "overview", "recommendations")[0]
+    assert (first["title"], "augment" in first["evidence"]) == (
+        "The other ranks wait for rank 3",
+        True,
+    )
+    rules = [row["rule"] for row in table(store.ingest(*groups[:2]), "overview", "recommendations")]
+    assert "straggler" not in rules
+
+
+def test_recommendations_are_ranked_by_the_time_at_stake(ingest):
+    def step(ts, n):
+        return [loading(ts), *launch(ts + 3010, n, ts + 3020, 6970, "volta_sgemm_32x32")]
+
+    rows = table(ingest(job(step)), "overview", "recommendations")
+    assert [(row["rule"], row["at_stake_ns"] // 1000) for row in rows] == [
+        ("matrix_precision", 5227),
+        ("input", 3000),
+    ]
+
+
+def test_the_front_page_of_a_healthy_job_fits_one_screen(cli):
+    result = cli("report", CNN)
+    assert result.out.startswith("overview view of cnn")
+    assert "no advice" in result.out
+    assert len(result.out.splitlines()) < 40
+
+
+def test_precisions_and_top_ops_are_shares_of_device_work(ingest):
+    def step(ts, n):
+        ops = [op("aten::mm", ts, 8), op("aten::sum", ts + 10, 8)]
+        return [
+            *ops,
+            *launch(ts, n, ts + 9, 6000),
+            *launch(ts + 10, n + 1, ts + 6009, 2000, "reduce<float>"),
+        ]
+
+    run = ingest(job(step))
+    (summary,) = table(run, "overview")
+    assert (summary["compute_16_bit_share"], summary["compute_32_bit_share"]) == (0.75, 0.25)
+    rows = table(run, "overview", "top_ops")
+    assert [(r["name"], r["category"], r["time_ns"], r["cumulative_share"]) for r in rows] == [
+        ("aten::mm", "gemm", 6_000_000, 0.75),
+        ("aten::sum", "reduction", 2_000_000, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "members", "code", "spoilt"),
+    [
+        ([call("cudaGraphLaunch", 20, 1, 77)], {}, "launch_without_work", "Device time is too low"),
+        ([kernel("k", 20, 1, 77, tid=9)], {}, "work_without_launch", "no op or step"),
+        (launch(50, 77, 20, 1, tid=9), {}, "work_before_launch", "Launch delays"),
+        (launch(1, 77, 7, 900_000), {}, "overlong_kernel", "too high"),
+        ([], {"distributedInfo": {"rank": 0, "world_size": 4}}, "missing_ranks", "straggler"),
+        ([frame("f", 2 * n, 1) for n in range(4000)], {}, "profiler_overhead", "kernel times hold"),
+    ],
+)
+def test_health_says_what_a_flaw_spoils(extra, members, code, spoilt, ingest):
+    run = ingest([*queued(10), *extra], **members)
+    assert [row["code"] for row in table(run, "overview", "health")] == [code]
+    assert spoilt in notes(run, "overview")
+
+
+def test_a_truncated_file_is_a_flaw(store, save):
+    cut = json.dumps({"traceEvents": queued(10)}).encode()[:-40]
+    assert "Totals are too low" in notes(store.ingest(save(cut)), "overview")
+
+
+@pytest.mark.parametrize("view", ["overview", "steps", "input", "tfdata", "gpu", "pod"])
+@pytest.mark.parametrize("events", [[], [op("a", 5, 0)], [annotation("ProfilerStep#1", 0, 0)]])
+def test_next_to_nothing_still_gives_a_report_with_a_note(view, events, ingest):
+    report = ingest(events).report(view)
+    assert report.notes
+    assert report.render().startswith(view)
