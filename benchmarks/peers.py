@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import sys
 from pathlib import Path
 
@@ -50,8 +51,16 @@ def xprof(trace: Path, scratch: Path) -> None:
     assert xspace_to_tool_data([str(trace)], "framework_op_stats", {"use_saved_result": False})[0]
 
 
+def unpickle(trace: Path, scratch: Path) -> None:
+    gc.disable()
+    with trace.open("rb") as file:
+        snapshot = pickle.load(file)
+    assert snapshot["segments"]
+    os._exit(0)
+
+
 if __name__ == "__main__":
     name, trace, scratch = sys.argv[1:]
-    {peer.__name__: peer for peer in (simdjson, orjson, duckdb, hta, xprof)}[name](
+    {peer.__name__: peer for peer in (simdjson, orjson, duckdb, hta, xprof, unpickle)}[name](
         Path(trace), Path(scratch)
     )

@@ -127,6 +127,34 @@ def pod(shared: Path, folder: Path, rounds: int) -> str:
     return f"{table}\n\nMedians of {rounds} rounds on {describe_machine(['tracekit'])}"
 
 
+def memory(shared: Path, folder: Path, rounds: int) -> str:
+    subprocess.run([sys.executable, HERE / "memory_inputs.py", shared, folder], check=True)
+    tiny = shared / "corpus/public/memory-snapshot/tiny_full_history.pickle.gz"
+    warming = [TRACEKIT, "report", tiny, "--view", "fragmentation", "--store", folder / "small"]
+    subprocess.run(warming, check=True, capture_output=True)
+    snapshot, rows, cases = folder / "snapshot.pickle", [], []
+    for millions in (1, 10):
+        trace, store = folder / f"{millions}.json", folder / f"store{millions}"
+        cases.append(
+            main_job(
+                f"tracekit: ingest of {millions} million memory events", trace, store, views=()
+            )
+        )
+        command = [TRACEKIT, "report", "--view", "fragmentation", "--store", store]
+        cases.append(Case("`--view fragmentation`", [command]))
+    peer = Case(
+        "`pickle.load`", [[sys.executable, HERE / "peers.py", "unpickle", snapshot, folder]]
+    )
+    ours = main_job("**tracekit: ingest of the snapshot**", snapshot, folder / "store", views=())
+    run_rounds([*cases, peer, ours], rounds)
+    for ingest, view, target in zip(cases[::2], cases[1::2], ("", "below 1"), strict=True):
+        rows += [row(ingest, ingest), row(view, ingest, target)]
+    rows += [row(peer, peer), row(ours, peer, "2 at most, in 1.5 times the memory")]
+    machine = describe_machine(["tracekit"])
+    size = f"The snapshot has {snapshot.stat().st_size / 1e6:.0f} MB."
+    return f"{markdown_table([HEADER, *rows])}\n\n{size} Medians of {rounds} rounds on {machine}"
+
+
 def chrome(shared: Path, folder: Path, rounds: int) -> str:
     # In a process of its own, because a child's peak memory starts from its parent's.
     subprocess.run([sys.executable, HERE / "inputs.py", shared, folder], check=True)
@@ -201,7 +229,7 @@ def main() -> None:
         default=HERE.parent.parent / "shared",
         help="the folder that holds corpus/public/ and tools/",
     )
-    suites = {suite.__name__: suite for suite in (chrome, nsight, xplane, pod)}
+    suites = {suite.__name__: suite for suite in (chrome, nsight, xplane, pod, memory)}
     parser.add_argument("--only", choices=suites)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

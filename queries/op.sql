@@ -32,5 +32,5 @@ SELECT
     self_host_bytes AS total_host_bytes,
     self_device_bytes AS total_device_bytes
 FROM memory_events
-WHERE event_id IS NULL AND $selected AND $all_types
+WHERE event_id IS NULL AND is_initial IS NOT true AND $selected AND $all_types
 HAVING count(*) > 0;

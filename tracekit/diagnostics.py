@@ -102,6 +102,12 @@ CODES = {
     "overlong_kernel": _doubt(
         "has {n} kernel{s} lasting far beyond later ones on the same stream, which is impossible"
     ),
+    "reused_address": _doubt("allocates {n} block{s} at an address in use, so frees were lost"),
+    "double_free": _doubt("frees {n} block{s} that it has already freed; each counts once"),
+    "history_ends_early": _doubt(
+        "has {n} block{s} on which its history and its final state disagree; "
+        "save the snapshot before turning the history off"
+    ),
     "unmatched_step_marker": _doubt("has no span that matches --step-marker"),
     "renumbered_step": _doubt("renumbered {n} step{s} whose number was already taken"),
     "concurrent_files": _doubt(
@@ -127,6 +133,8 @@ CODES = {
     "rank_from_process": _remark("numbered its processes as ranks, by device and then by pid"),
     "rank_from_host": _remark("numbered the hosts as ranks, in order of their names"),
     "inferred_steps": _remark("has no step markers, so its {n} step{s} had to be inferred"),
+    "free_without_allocation": _remark("frees {n} block{s} from before the recording"),
+    "duplicate_annotations": _remark("left out {n} annotation{s} in favour of the trace's"),
     "wrapped_trace": _remark("read the events from inside another key"),
     "rank_from_name": _remark("took the rank from the file's name"),
     "missing_ranks": _remark("the run lacks {n} rank{s} of the job"),

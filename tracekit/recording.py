@@ -118,6 +118,8 @@ class Recording:
     """If not, its rows are in order of occurrence and have no times."""
     memory_by_thread: bool = False
     """An op is credited with what its own thread allocates, not with what any thread does."""
+    memory_in_order: bool = False
+    """Its segments and failures refer to rows of `memory`, which must stay as they are."""
     producer: str | None = None
     rank: int | None = None
     world_size: int | None = None
@@ -144,6 +146,8 @@ class Recording:
     callers: Rows = field(default_factory=list)
     counter_totals: Rows = field(default_factory=list)
     memory_totals: Rows = field(default_factory=list)
+    memory_segments: Rows = field(default_factory=list)
+    memory_failures: Rows = field(default_factory=list)
 
     @property
     def timed_tables(self) -> tuple[Columns, ...]:

@@ -24,9 +24,12 @@ class Field(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """`stacked` and `bars` give each row a bar. `series` draws the rows as one line instead."""
+    """`stacked` and `bars` give each row a bar. The others stand in for the rows.
 
-    kind: Literal["stacked", "bars", "series"]
+    `series` is one line. `area` stacks the first two series before the third, above the fourth.
+    """
+
+    kind: Literal["stacked", "bars", "series", "area"]
     series: tuple[str, ...]
 
 

@@ -46,6 +46,17 @@ class Pass(IntEnum):
     OPTIMIZER = 4
 
 
+class Role(IntEnum):
+    NONE = 0
+    PARAMETERS = 1
+    GRADIENTS = 2
+    OPTIMIZER_STATE = 3
+    ACTIVATIONS = 4
+    TEMPORARIES = 5
+
+
+SNAPSHOT = "pytorch snapshot"
+"""The producer, and the allocator, of a memory snapshot."""
 ACTIVITIES = tuple(activity.name.lower() for activity in Activity if activity)
 PASSES = tuple(value.name.lower() for value in Pass if value)
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.GRAPH)
@@ -297,6 +308,8 @@ _TABLES = (
         "memory_events",
         "allocation or free",
         _RANK,
+        _bigint("id", "Unique within a run's rank, and in each allocator's order."),
+        _integer("file_number", "Which of the rank's files it is from. Each is a history apart."),
         _TIME,
         _DEVICE,
         _text("allocator", "The allocator's name."),
@@ -316,9 +329,45 @@ _TABLES = (
         _bigint("stack_bytes", "TensorFlow's `bytes_reserved`: set aside, apart from the heap."),
         _bigint("available_bytes", "Left afterwards, below the allocator's limit."),
         _bigint("peak_bytes", "The most in use since the process began, by the allocator's count."),
-        _double("fragmentation", "As the allocator reported it."),
+        _double("fragmentation", "As the allocator reported it, or from a snapshot's replay."),
         _bigint("new_tensors", "tf.js: the tensors that the kernel added."),
         _bigint("live_tensors", "tf.js: the tensors in use afterwards."),
+        _bigint("in_use_bytes", "`allocated_bytes` where recorded, else a count of the rows."),
+        _bigint("free_id", "The row that frees it: by address, or with none, by size."),
+        _bigint("stream", "The stream that it is for."),
+        _bigint("stack_id", "A snapshot's stack, in `stacks`. Other rows have their event's."),
+        _text("role", "Such as `gradients` or `activations`. See [memory](memory.md#roles)."),
+        Column("is_initial", "BOOLEAN", "A snapshot's block from before its history began."),
+    ),
+    _table(
+        "memory_segments",
+        "range of addresses, for as long as an allocator had it reserved",
+        _RANK,
+        _DEVICE,
+        _text("allocator", "The allocator's name."),
+        _integer("file_number", "As in `memory_events`."),
+        _bigint("address", "Where it starts."),
+        _bigint("size_bytes", "Its length."),
+        _bigint("stream", "The stream whose requests it serves."),
+        _text("pool", "`small` or `large`."),
+        _text("private_pool", "The id of a CUDA graph's or a `MemPool`'s pool."),
+        Column("is_expandable", "BOOLEAN", "It is part of an expandable segment."),
+        _bigint("region", "Shared by the parts of one expandable segment."),
+        _bigint("first_id", "The row of `memory_events` before which it was reserved."),
+        _bigint("last_id", "The row before which it was released."),
+    ),
+    _table(
+        "memory_failures",
+        "request that ran out of memory, in a snapshot",
+        _RANK,
+        _DEVICE,
+        _text("allocator", "The allocator's name."),
+        _integer("file_number", "As in `memory_events`."),
+        _bigint("next_id", "The row of `memory_events` before which it failed."),
+        _bigint("requested_bytes", "What was asked for."),
+        _bigint("stream", "For which stream."),
+        _bigint("available_bytes", "What the driver still had."),
+        _bigint("stack_id", "Where, in `stacks`."),
     ),
     _table(
         "memory_totals",
@@ -330,6 +379,10 @@ _TABLES = (
         _bigint("mean_bytes", "The mean in use after each kernel."),
         _bigint("new_bytes", "In use at the end, less that at the start."),
         _bigint("new_tensors", "The same, in tensors."),
+        _bigint("reserved_bytes", "Held at the end."),
+        _bigint("allocated_bytes", "In use at the end, without blocks that await their free."),
+        _bigint("largest_free_bytes", "The largest free block at the end."),
+        _double("fragmentation", "At the end: 1 - `largest_free_bytes` / all free bytes."),
     ),
     _table(
         "graph_nodes",

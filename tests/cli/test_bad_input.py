@@ -35,7 +35,7 @@ def archive():
         (b"\x0a\x04\x40\x01\x50\x01" * 9, "Perfetto protobuf"),
         (b"SQLite format 3\0", "database is truncated"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (pickle.dumps({"segments": []}), "pickle"),
+        (pickle.dumps({"weights": []}), "pickle"),
         (bz2.compress(TIMELINE.read_bytes()), "neither gzip nor zstd"),
         (gzip.compress(archive()), "archive"),
         (b'<!DOCTYPE html><script>t = {"traceEvents": []}</script>', "web page"),

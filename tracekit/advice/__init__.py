@@ -1,7 +1,13 @@
 """Recommendations: rules over a rank's typical steps, ranked by the time at stake. Private."""
 
-from tracekit.advice import device, host, peers
+from typing import TYPE_CHECKING
+
+from tracekit.advice import device, host, memory, peers
 from tracekit.advice.evidence import Advice, Evidence
+from tracekit.views.selection import Selection
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
 
 __all__ = ["Advice", "Evidence", "recommend"]
 
@@ -9,7 +15,15 @@ _RULES = (*host.RULES, *device.RULES, *peers.RULES)
 LEAST_SHARE = 0.05  # of a step. Less is not worth a reader's attention.
 
 
-def recommend(evidence: Evidence) -> list[Advice]:
-    found = (rule(evidence) for rule in _RULES)
-    worthwhile = [a for a in found if a and a.at_stake_ns >= LEAST_SHARE * evidence.step_ns > 0]
-    return sorted(worthwhile, key=lambda advice: -advice.at_stake_ns)
+def recommend(
+    connection: "Connection", selection: Selection, evidence: Evidence | None
+) -> list[Advice]:
+    """A job that fails comes before a slow one, and a slow one before one that wastes memory."""
+    of_memory, least = (
+        memory.findings(connection, selection),
+        evidence and evidence.step_ns * LEAST_SHARE,
+    )
+    found = [rule(evidence) for rule in _RULES] if evidence and least else []
+    of_time = [advice for advice in found if advice and (advice.at_stake_ns or 0) >= (least or 0)]
+    of_time.sort(key=lambda advice: -(advice.at_stake_ns or 0))
+    return sorted(of_time + of_memory, key=lambda advice: advice.rule != "out_of_memory")

@@ -21,12 +21,13 @@ _GAPS_EXPLAINED = 30
 class Advice(NamedTuple):
     rule: str
     title: str
-    at_stake_ns: float
+    at_stake_ns: float | None
     """In one typical step."""
     evidence: str
     advice: str
     options: str
     """Of the `tracekit report` that shows more."""
+    at_stake_bytes: int | None = None
 
 
 class Evidence:

@@ -17,7 +17,7 @@ from tracekit.inputs.streams import is_compressed, open_bytes
 from tracekit.readers import Reader, Unreadable, installed_readers
 
 _SUFFIXES = re.compile(
-    r"(\.(pt|trace|timeline|xplane|pb|pbtxt|prof|pstats|speedscope|sqlite|nsys-rep|qdrep|nvvp|nvprof|csv|json|jsonl|ndjson|txt|gz|gzip|zst|zstd))+$",
+    r"(\.(pt|trace|timeline|xplane|pb|pbtxt|pickle|pkl|prof|pstats|speedscope|sqlite|nsys-rep|qdrep|nvvp|nvprof|csv|json|jsonl|ndjson|txt|gz|gzip|zst|zstd))+$",
     re.I,
 )
 _RANK_NAMES = [

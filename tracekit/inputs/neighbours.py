@@ -3,7 +3,6 @@
 import re
 
 _EXPORT_JSON = "export the profile with export_chrome_trace() instead"
-_NOT_YET = "which this version does not read"
 _UNPACK = "unpack it, and ingest what it holds"
 _SIGNS = {
     rb'\s*\{\s*"schema"\s*:.*"nodes"\s*:': (
@@ -14,7 +13,7 @@ _SIGNS = {
     rb"PAR1": "it is a lone Parquet file; of an Nsight Systems export, ingest the whole folder",
     rb"PK\x03\x04|.{257}ustar": f"it is an archive; {_UNPACK}",
     rb"BZh\d|\xfd7zXZ|\x04\x22\x4d\x18": f"it is compressed with neither gzip nor zstd; {_UNPACK}",
-    rb"\x80[\x02-\x05]": f"it is a Python pickle, such as a memory snapshot, {_NOT_YET}",
+    rb"\x80[\x02-\x05]": "it is a Python pickle, but not a memory snapshot",
     rb"(?i)\s*<(!doctype html|html)": "it is a web page; save the trace itself",
 }
 _PERFETTO = "it is a Perfetto protobuf trace; convert it with: traceconv json FILE trace.json"

@@ -2,6 +2,7 @@
 
 import re
 
+from tracekit.normalise.allocations import follow_allocations
 from tracekit.normalise.autograd import link_backward
 from tracekit.normalise.costs import count_costs_once
 from tracekit.normalise.flows import bind_flows
@@ -30,5 +31,6 @@ def normalise(
     assign_stacks(timeline)
     count_costs_once(timeline)
     credit_memory(timeline)
+    follow_allocations(timeline)
     assign_steps(timeline, step_marker, taken_steps)
     return timeline

@@ -11,7 +11,7 @@ import numpy as np
 from tracekit.arrays import MISSING, Mask, row_count
 from tracekit.normalise.ranks import Window
 from tracekit.recording import Fidelity, Recording
-from tracekit.schema import DEVICE_WORK, OP_KINDS, Activity, Kind
+from tracekit.schema import DEVICE_WORK, OP_KINDS, SNAPSHOT, Activity, Kind
 
 _COUNTER = "counter"
 _RANGES = {kind.name.lower() for kind in OP_KINDS}
@@ -102,6 +102,11 @@ def fingerprint(recording: Recording) -> Hashable:
     return repr(recording.totals) if recording.totals else uuid.uuid4()
 
 
+def _overlap(first: Window, second: Window) -> bool:
+    starts, ends = zip(first.place(), second.place(), strict=True)
+    return bool(max(starts) < min(ends))
+
+
 class Overlaps:
     """What each of a rank's recordings must leave to the others."""
 
@@ -112,8 +117,7 @@ class Overlaps:
         if len({window.producer for window, _ in on_device}) > 1:
             on_device.sort(key=lambda pair: -pair[1].device_events)
             for (fuller, _), (other, _) in itertools.combinations(on_device, 2):
-                starts, ends = zip(fuller.place(), other.place(), strict=True)
-                if fuller.producer != other.producer and max(starts) < min(ends):
+                if fuller.producer != other.producer and _overlap(fuller, other):
                     self._fuller.setdefault(id(other), fuller.file_name)
 
     def _kinds_elsewhere(self, recording: Recording) -> set[str]:
@@ -141,6 +145,12 @@ class Overlaps:
         if _COUNTER in elsewhere:
             window.findings.add("duplicate_totals", len(recording.counter_totals))
             recording.counter_totals, recording.memory_totals = [], []
+        if recording.producer == SNAPSHOT and any(
+            other.producer != SNAPSHOT and contents.calls["range"] and _overlap(window, other)
+            for other, contents in self._recordings
+        ):
+            window.findings.add("duplicate_annotations", row_count(recording.events))
+            recording.keep_events(np.zeros(row_count(recording.events), bool))
         # Two profilers that ran at once, such as TensorFlow's and nvprof, saw the same kernels.
         if used := self._fuller.get(id(window)):
             work = recording.of_kind(*DEVICE_WORK)

@@ -42,6 +42,9 @@ def _ops_on_own_thread(timeline: Timeline) -> Array:
 def _by_time(timeline: Timeline, spans: Mask, sizes: Array) -> tuple[Array, Array]:
     """As PyTorch counts: all that happens on any thread from a span's start to its end."""
     time, parent = timeline.recording.memory["start"], timeline.events["parent"]
+    if timeline.recording.memory_in_order:  # which is by device
+        order = np.argsort(time, kind="stable")
+        time, sizes = time[order], sizes[order]
     running = np.concatenate([[0], np.cumsum(sizes)])
     rows = np.flatnonzero(spans)
     total = np.zeros(len(spans), np.int64)
@@ -75,6 +78,8 @@ def credit_memory(timeline: Timeline) -> None:
     elif "owner" not in memory:
         memory["owner"] = _running_spans(timeline, spans)
     sizes = np.where(memory["size_bytes"] == MISSING, 0, memory["size_bytes"])
+    if "is_initial" in memory:
+        memory["owner"][memory["is_initial"]], sizes[memory["is_initial"]] = NO_ROW, 0
     if "requested_bytes" not in timeline.events:
         asked = memory.get("requested_bytes", sizes)
         owned = np.flatnonzero((sizes > 0) & (memory["owner"] != NO_ROW))

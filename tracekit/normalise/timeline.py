@@ -88,7 +88,8 @@ def sort_events(recording: Recording, jobs: int) -> Timeline:
     with ThreadPoolExecutor(jobs) as pool:
         list(pool.map(reorder, list(events)))
     recording.renumber(order, len(order))
-    recording.memory = select(memory, np.argsort(memory["start"], kind="stable"))
+    if not recording.memory_in_order:
+        recording.memory = select(memory, np.argsort(memory["start"], kind="stable"))
 
     timed = events["start"] != MISSING
     nested = recording.of_kind(*OP_KINDS, Kind.API, Kind.SPAN) & timed

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from tracekit.render.cells import cell, size
 from tracekit.results import ResultTable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -19,6 +20,7 @@ ACTIVITY_STYLES = {
     "other": ("·", "#999999"),
 }
 _LEVELS = "▁▂▃▄▅▆▇█"
+_AREA_HEIGHT, _AXIS_WIDTH = 8, 11
 
 
 def _values(table: ResultTable) -> list[list[float]]:
@@ -66,4 +68,38 @@ def _thinned(values: Sequence[float], width: int) -> list[float]:
 
 def sparkline(table: ResultTable, width: int) -> str:
     values = _thinned([sum(parts) for parts in _values(table)], width)
-    return "".join(_LEVELS[round(value / (max(values) or 1) * 7)] for value in values)
+    is_ratio = table.chart and table.chart.series == ("fragmentation",)
+    top = 1 if is_ratio else max(values) or 1
+    return "".join(_LEVELS[round(value / top * 7)] for value in values)
+
+
+def area(table: ResultTable, width: int) -> list[Text]:
+    assert table.chart
+    lower, upper, behind, ratios = (list(column) for column in zip(*_values(table), strict=True))
+    names = [name.removesuffix("_bytes").replace("_", " ") for name in table.chart.series]
+    layers = [lower, [a + b for a, b in zip(lower, upper, strict=True)], behind]
+    top = max(max(layer) for layer in layers) or 1
+    room = max(width - _AXIS_WIDTH, 1)
+    heights = [[value / top * _AREA_HEIGHT for value in _thinned(v, room)] for v in layers]
+    lines = []
+    for level in reversed(range(_AREA_HEIGHT)):
+        label = {_AREA_HEIGHT - 1: size(int(top)), 0: "0"}.get(level, "")
+        lines.append(line := Text(f"{label:>{_AXIS_WIDTH - 2}} ┤"))
+        for low, used, held in zip(*heights, strict=True):
+            part = min(round((used - level) * 8), 8)
+            if low > level + 0.5:
+                line.append("▓", "#e69f00")
+            elif held > level + 0.5 and part < 4:
+                line.append("░", "#999999")
+            else:
+                line.append(_LEVELS[part - 1] if part > 0 else " ", "#0072b2")
+    keys = [
+        f"{g} {n}" for g, n, v in zip("▓█░", names, (lower, upper, behind), strict=False) if any(v)
+    ]
+    if any(ratios):
+        marks = "".join(_LEVELS[round(min(ratio, 1) * 7)] for ratio in _thinned(ratios, room))
+        lines.append(Text(f"{'0-100%':>{_AXIS_WIDTH - 2}} ┤{marks}"))
+        keys.append(f"last line: {names[3]}")
+    times = [cell(row[0], table.fields[0]) for row in table.rows if row[0] is not None]
+    span = [f"from {times[0]} to {times[-1]}"] if times else []
+    return [*lines, Text(" " * _AXIS_WIDTH + "   ".join([*keys, *span]), "dim")]

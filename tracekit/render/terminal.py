@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tracekit.render.cells import Grid, grid, harmless, is_text, omitted_text
-from tracekit.render.charts import bars, legend, sparkline
+from tracekit.render.charts import area, bars, legend, sparkline
 from tracekit.render.document import Document
 from tracekit.render.names import cut_middle, shorten
 from tracekit.render.trees import guides
@@ -144,7 +144,9 @@ def _print_prose(console: Console, cells: Grid, width: int) -> None:
     """The first text and the figures make a heading, and each other text a paragraph."""
     for number, row in enumerate(cells.rows, 1):
         pairs = list(zip(cells.fields[1:], row[1:], strict=True))
-        figures = ", ".join(f"{text} {field.label}" for field, text in pairs if not is_text(field))
+        figures = ", ".join(
+            f"{text} {field.label}" for field, text in pairs if not is_text(field) and text != "-"
+        )
         console.print(
             Text.assemble((f"{number}. {row[0]}", "bold"), f" ({figures})" * bool(figures))
         )
@@ -184,6 +186,8 @@ def write_terminal(document: Document, out: TextIO, width: int | None) -> None:
                 console.print(Text(f"({omitted_text(table)})", "dim"))
         elif table.chart and table.chart.kind == "series":
             console.out(sparkline(table, width))
+        elif table.chart and table.chart.kind == "area":
+            console.print(Text("\n").join(area(table, width)), soft_wrap=True)
         else:
             _print_table(console, table, cells, width)
     if document.notes and document.title:

@@ -15,11 +15,16 @@ from tracekit.arrays import MISSING, NO_ROW, Array, Columns, row_count
 from tracekit.normalise import normalise
 from tracekit.normalise.ranks import Window
 from tracekit.recording import Recording
-from tracekit.schema import TABLES, Activity, Kind, Pass
+from tracekit.schema import TABLES, Activity, Kind, Pass, Role
 from tracekit.store.parquet import ROW_GROUP_ROWS, RunFiles
 
 _PART_ROWS = 2 * ROW_GROUP_ROWS  # a part is what one thread writes
-_CODES: dict[str, type[IntEnum]] = {"kind": Kind, "activity": Activity, "training_pass": Pass}
+_CODES: dict[str, type[IntEnum]] = {
+    "kind": Kind,
+    "activity": Activity,
+    "training_pass": Pass,
+    "role": Role,
+}
 # Columns that hold a row of `events`, and their stored names.
 _LINKS = {name: f"{name}_id" for name in ("parent", "launcher", "op", "frame", "forward")}
 _LINKS |= {"from": "from_id", "to": "to_id", "event": "event_id", "owner": "event_id"}
@@ -29,7 +34,15 @@ _DESCRIBED_BY = {
     "graph_nodes": ("name",),
     "graph_edges": ("from_node", "to_node", "output", "input"),
 }
-_SUMMED = ("stacks", "totals", "callers", "counter_totals", "memory_totals")
+_SUMMED = (
+    "stacks",
+    "totals",
+    "callers",
+    "counter_totals",
+    "memory_totals",
+    "memory_segments",
+    "memory_failures",
+)
 
 
 def _numbers(values: Array, absent: int, plus: int = 0) -> Any:
@@ -55,7 +68,7 @@ class RankWriter:
     ) -> None:
         self._files, self._rank, self._step_marker, self._jobs = files, rank, step_marker, jobs
         self.event_count = 0
-        self._stack_count = 0
+        self._stack_count = self._memory_count = self._file_count = 0
         self._part_count = 0
         self._steps: set[int] = set()
         self._tracks: dict[tuple[Any, ...], dict[str, Any]] = {}
@@ -83,10 +96,13 @@ class RankWriter:
         with ThreadPoolExecutor(self._jobs) as pool:
             list(pool.map(lambda write: write(), writes))
 
-        for column in ("stack_id", "parent_id"):
-            for row in (*recording.stacks, *recording.graph_nodes):
-                if row.get(column) is not None:
-                    row[column] += self._stack_count
+        of_memory = [*recording.memory_segments, *recording.memory_failures]
+        offsets = dict.fromkeys(("stack_id", "parent_id"), self._stack_count)
+        offsets |= dict.fromkeys(("first_id", "last_id", "next_id"), self._memory_count)
+        for row in (*recording.stacks, *recording.graph_nodes, *of_memory):
+            row |= {name: row[name] + n for name, n in offsets.items() if row.get(name) is not None}
+        for row in of_memory:
+            row["file_number"] = self._file_count
         for table, key in _DESCRIBED_BY.items():
             for row in getattr(recording, table):
                 known = self._described[table].setdefault(tuple(row[name] for name in key), row)
@@ -95,6 +111,8 @@ class RankWriter:
             rows += getattr(recording, table)
         self.event_count += row_count(recording.events)
         self._stack_count += len(recording.stacks)
+        self._memory_count += row_count(recording.memory)
+        self._file_count += 1
 
     def finish(self) -> None:
         for table, rows in {"tracks": self._tracks, **self._described}.items():
@@ -132,6 +150,9 @@ class RankWriter:
             group: dict[str, Any] = {"rank": self._rank}
             if table == "events":
                 group["id"] = pa.array(np.arange(start, stop) + self.event_count)
+            elif table == "memory_events":
+                group["id"] = pa.array(np.arange(start, stop) + self._memory_count)
+                group["file_number"] = self._file_count
             for name, column in columns.items():
                 values = column[start:stop]
                 if name in _LINKS:
@@ -143,9 +164,11 @@ class RankWriter:
                     group["dur_ns"] = _numbers(values, MISSING)
                 elif name == "stack":
                     group["stack_id"] = _numbers(values, NO_ROW, self._stack_count)
+                elif name == "freed_by":
+                    group["free_id"] = _numbers(values, NO_ROW, self._memory_count)
                 elif name == "track":
                     group["track_id"] = pa.array(values)
-                elif name in _CODES:
+                elif name in _CODES and name in types:
                     group[name] = _labels(values, _CODES[name])
                 elif types.get(name) == "VARCHAR":
                     group[name] = recording.strings.to_arrow(values)

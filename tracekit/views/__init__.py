@@ -9,10 +9,12 @@ from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.views import (
     code,
+    fragmentation,
     gpu,
     graph,
     input,
     kernel,
+    memory,
     op,
     overview,
     pod,
@@ -37,6 +39,8 @@ _MODULES = (
     tfdata,
     gpu,
     pod,
+    memory,
+    fragmentation,
     op,
     scope,
     graph,

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tracekit.advice import Evidence, recommend
+from tracekit.advice import Advice, Evidence, recommend
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
-from tracekit.views import op, pod, steps, tfdata
+from tracekit.schema import SNAPSHOT
+from tracekit.views import allocators, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
 from tracekit.views.kernel_rules import class_of_op
@@ -23,7 +24,7 @@ from tracekit.views.typical import (
     total,
     typical_of,
 )
-from tracekit.views.view import Result, Row, View, query, table_of
+from tracekit.views.view import Result, Row, View, producers, query, table_of
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -67,11 +68,21 @@ _RECOMMENDATIONS = (
     Field("rule", "Rule", "text", FOR_PROGRAMS),
     Field("at_stake_ns", "at stake", "ns"),
     Field("share", "of a step", "share"),
+    Field("at_stake_bytes", "at stake", "bytes"),
     Field("evidence", "Why", "text"),
     Field("advice", "Try", "text"),
     Field("command", "See", "text"),
 )
 _HEALTH = tuple(Field(name, name, "text", FOR_PROGRAMS) for name in ("code", "problem", "spoils"))
+_TOP_OPS = (
+    Field("name", "Top op", "name"),
+    Field("category", "Category", "text", 2),
+    Field("time_ns", "Time", "ns"),
+    Field("share", "Share", "share"),
+    Field("cumulative_share", "Cumul.", "share", 1),
+    Field("side", "On", "text", FOR_PROGRAMS),
+)
+_SNAPSHOT = "A memory snapshot has no times of work. See --view memory and --view fragmentation."
 _WIDTHS = {"fp16": "16_bit", "bf16": "16_bit", "fp32": "32_bit", "tf32": "32_bit"}
 _LIMITS = {
     "the device": ("device_compute_ns", "device_to_device_ns", "output_ns"),
@@ -139,14 +150,8 @@ def _top_ops(
         so_far += row[column]
         row |= {"time_ns": row[column] // count, "side": side, "share": row[column] / whole}
         row["cumulative_share"] = so_far / whole
-    fields = (
-        Field("name", f"Top {side} ops", "name"),
-        Field("category", "Category", "text", 2),
-        Field("time_ns", "Per step" if evidence else "Self time", "ns"),
-        Field("share", "Share", "share"),
-        Field("cumulative_share", "Cumul.", "share", 1),
-        Field("side", "On", "text", FOR_PROGRAMS),
-    )
+    labels = {"name": f"Top {side} ops", "time_ns": "Per step" if evidence else "Self time"}
+    fields = [field._replace(label=labels.get(field.name, field.label)) for field in _TOP_OPS]
     return table_of("top_ops", fields, rows)
 
 
@@ -155,14 +160,13 @@ def _category(row: Row, of_kernels: str | None) -> str | None:
     return class_of_op(row["name"] or "") or of_kernels or roles.get(row["role"]) or row["category"]
 
 
-def _recommendations(evidence: Evidence, run: str) -> list[Row]:
-    return [
-        advice._asdict()
-        | {"at_stake_ns": round(advice.at_stake_ns)}
-        | {"share": min(advice.at_stake_ns / evidence.step_ns, 1)}
-        | {"command": f"tracekit report --run {shlex.quote(run)} {advice.options}"}
-        for advice in recommend(evidence)
-    ]
+def _recommendation(advice: Advice, step_ns: int, run: str) -> Row:
+    row = advice._asdict() | {
+        "command": f"tracekit report --run {shlex.quote(run)} {advice.options}"
+    }
+    if time := advice.at_stake_ns:
+        row |= {"at_stake_ns": round(time), "share": min(time / step_ns, 1)}
+    return row
 
 
 def _graph(every: Sequence[Row]) -> ResultTable:
@@ -180,8 +184,10 @@ def _graph(every: Sequence[Row]) -> ResultTable:
 def _build(connection: "Connection", selection: Selection) -> Result:
     from tracekit.store.session import stored_diagnostics
 
-    every = load_steps(connection, selection)
-    all_typical, notes = typical_of(every), step_notes(every)
+    # A snapshot has steps, for its leaks, but says nothing of their time.
+    is_snapshot = producers(connection) == {SNAPSHOT}
+    every = [] if is_snapshot else load_steps(connection, selection)
+    all_typical, notes = typical_of(every), [_SNAPSHOT] if is_snapshot else step_notes(every)
     # A serving engine's phases differ too much for one mean. The one that takes longest leads.
     typical = max(
         by_key(all_typical, "phase").values(), key=lambda s: total(s, "dur_ns"), default=[]
@@ -194,10 +200,11 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         evidence.steps if evidence else [],
     )
     environment["capture"] = "flawed, see the notes" if health else "no flaw found"
-    summary, advice, breakdown = [], [], []
+    found, step_ns = recommend(connection, selection, evidence), evidence.step_ns if evidence else 0
+    advice = [_recommendation(one, step_ns, environment["run"]) for one in found]
+    summary, breakdown = [], []
     if evidence:
         summary = [_summary(evidence) | _precision_shares(evidence.kernels)]
-        advice = _recommendations(evidence, environment["run"])
         breakdown = [row for row in steps.activity_rows(typical) if row["mean_ns"]]
         notes += [] if advice else ["No rule finds 5% of a step to win, so there is no advice."]
         if len(by_key(typical, "rank")) > 1:
@@ -217,7 +224,9 @@ def _build(connection: "Connection", selection: Selection) -> Result:
             selection.limit and min(selection.limit, 3),
             layout="prose",
         ),
-        _top_ops(connection, selection, evidence),
+        table_of("top_ops", _TOP_OPS, [])
+        if is_snapshot
+        else _top_ops(connection, selection, evidence),
         table_of("precisions", _PRECISIONS, summary, layout="line"),
         steps.phases_table(all_typical),
         _graph(every),
@@ -228,7 +237,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
 VIEW = View(
     "overview",
     "Where a step's time goes, what limits it, and what to try first",
-    (*op.VIEW.reads, *pod.READS, *tfdata.READS, "devices"),
+    (*op.VIEW.reads, *pod.READS, *tfdata.READS, *allocators.READS),
     _build,
     sums_ranks=False,
     explains_flaws=True,

@@ -63,7 +63,7 @@ class Selection:
     account_displayed_op_only: bool = _option(False, "", "Leave what is hidden out of the totals.")
 
     group_by: tuple[str, ...] = _option(
-        (), "KEY", "Split rows by op, shape, stack, step, rank or thread."
+        (), "KEY", "Split rows by op, shape, stack, step and so on."
     )
     calls: bool = _option(False, "", "List single calls in time order.")
     idle: bool = _option(False, "", "Count idle time, as a row and in the shares.")
@@ -72,6 +72,12 @@ class Selection:
     peak_gbps: float | None = _option(None, "N", "The device's peak memory bandwidth in GB/s.")
     skip_first: int = _option(0, "N", "Leave out the first N calls of each name.")
     call: int = _option(1, "N", "Explain the Nth slowest call of each pipeline.")
+    allocator: str | None = _option(None, "NAME", "Only this allocator or device.")
+    at: str | None = _option(
+        None, "WHEN", "The moment: peak, end, a time (120ms) or an event (#7)."
+    )
+    events: bool = _option(False, "", "List every allocation and free.")
+    request: str | None = _option(None, "SIZE", "Say whether a request such as 512MiB would fit.")
 
     steps: tuple[int, ...] = ()
     """No option: one view narrows another to these steps."""

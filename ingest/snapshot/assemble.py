@@ -1,0 +1,157 @@
+"""Builds a recording from a snapshot."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracekit.arrays import MISSING, NO_ROW, row_count
+from tracekit.diagnostics import Findings
+from tracekit.inputs.streams import open_bytes
+from tracekit.memory.history import NEVER
+from tracekit.readers import ReadOptions, Unreadable
+from tracekit.recording import Recording, Track, blank_events
+from tracekit.schema import SNAPSHOT
+
+from ..producers import pytorch, serving
+from ..producers.rules import apply_rules
+from .device import Device, read_device
+from .segments import Entry, whole_number
+from .stacks import Sites
+from .unpickle import REPEATED, load_plain
+
+_MOST_DEVICES = 1024
+_FRAMES_PER_BYTE = 20  # entries may share a list of frames, but not a huge one
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The collector would walk the millions of new containers again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _check_size(segments: list[Entry], traces: list[list[Entry]], byte_count: int) -> None:
+    """Every element of a list that is not repeated takes bytes of the file."""
+    blocks = [segment["blocks"] for segment in segments]
+    if len(traces) > _MOST_DEVICES or sum(map(len, chain(blocks, traces))) > byte_count:
+        raise Unreadable(REPEATED)
+
+
+def _add_annotations(recording: Recording, marks: list[Entry]) -> None:
+    """`record_function` ranges, which give the steps and the scopes."""
+    opened, spans = defaultdict(list), []
+    for mark in marks:
+        name = mark["name"][:500].encode(errors="replace").decode()
+        time = whole_number(whole_number(mark["time_us"]) * 1000)
+        if mark["stage"] == "START":
+            opened[name].append(time)
+        elif opened[name]:
+            spans.append((name, opened[name][-1], max(time - opened[name].pop(), 0)))
+    if spans:
+        events = recording.events = blank_events(len(spans))
+        names, events["start"][:], events["dur"][:] = zip(*spans, strict=True)
+        events["name"] = recording.strings.add_all(names)
+        apply_rules(recording, [*pytorch.RANGE_RULES, *pytorch.ANNOTATION_RULES])
+        serving.describe_batches(recording)
+
+
+def _add_device(recording: Recording, name: str, device: Device, first: int, sites: Sites) -> None:
+    """`first` is the number of its first row."""
+    place = {"device": name, "allocator": SNAPSHOT}
+    recording.memory_totals.append(place | device.totals)
+    recording.memory_segments += [
+        place
+        | {"address": r.address, "size_bytes": r.size, "stream": r.stream, "region": r.region}
+        | {"pool": "small" if r.is_small else "large", "private_pool": r.private_pool}
+        | {"is_expandable": r.is_expandable, "first_id": first + r.first}
+        | {"last_id": None if r.last == NEVER else first + r.last}
+        for r in device.ranges
+    ]
+    for row, entry in device.failures:
+        stack = sites.sites[sites.numbers([entry.get("frames") or ()])[0]].stack
+        keys = {"requested_bytes": "size", "stream": "stream", "available_bytes": "device_free"}
+        numbers = {column: whole_number(entry[key]) for column, key in keys.items() if key in entry}
+        recording.memory_failures.append(
+            place
+            | numbers
+            | {"next_id": first + row, "stack_id": None if stack == NO_ROW else stack}
+        )
+
+
+def _add_memory(recording: Recording, devices: dict[int, Device], sites: Sites) -> None:
+    strings, first = recording.strings, 0
+    for number, device in devices.items():
+        count = row_count(device.rows)
+        _add_device(recording, f"gpu:{number}", device, first, sites)
+        device.rows["device"] = np.full(count, strings.add(f"gpu:{number}"), np.int32)
+        first += count
+    if not first:
+        return
+    tables = [device.rows for device in devices.values()]
+    memory = {name: np.concatenate([rows.pop(name) for rows in tables]) for name in list(tables[0])}
+    site, (stacks, ops, passes, roles) = memory.pop("site"), zip(*sites.sites, strict=True)
+    memory["stack"], memory["op_name"] = (
+        np.array(stacks, np.int32)[site],
+        strings.add_all(ops)[site],
+    )
+    memory["training_pass"], memory["role"] = (np.array(v, np.uint8)[site] for v in (passes, roles))
+    memory["allocator"] = np.full(first, strings.add(SNAPSHOT), np.int32)
+    memory["track"] = np.zeros(first, np.int32)
+    # A device with no history of its own was in its final state all along.
+    recording.has_clock = bool((is_timed := memory["start"] != MISSING).any())
+    memory["start"][~is_timed] = memory["start"].max()
+    recording.memory, recording.memory_in_order = memory, True
+
+
+def _fill(recording: Recording, snapshot: Any, byte_count: int) -> None:
+    snapshot = {"segments": snapshot} if isinstance(snapshot, list) else snapshot
+    segments, traces = list(snapshot["segments"]), list(snapshot.get("device_traces") or ())
+    _check_size(segments, traces, byte_count)
+    of_device = defaultdict(list)
+    for segment in segments:
+        of_device[whole_number(segment.get("device", 0))].append(segment)
+    history, sites = (
+        {number: trace for number, trace in enumerate(traces) if trace},
+        Sites(_FRAMES_PER_BYTE * byte_count),
+    )
+    devices = {
+        number: read_device(of_device[number], history.get(number, []), sites, recording.findings)
+        for number in sorted({*of_device, *history})
+    }
+    _add_memory(recording, devices, sites)
+    recording.stacks = sites.tree.rows
+    if recording.has_clock:
+        _add_annotations(recording, snapshot.get("external_annotations") or [])
+    settings = (snapshot.get("allocator_settings") or {}).items()
+    plain = {k: v for k, v in settings if isinstance(k, str) and isinstance(v, str | int)}
+    recording.metadata = {"allocator_settings": plain}
+
+
+def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
+    recording = Recording(Findings(), producer=SNAPSHOT, tracks=[Track(None, None, SNAPSHOT)])
+    with open_bytes(paths[0], recording.findings, options.on_progress) as stream:
+        data = b"".join(stream.blocks())
+    with _without_collection():
+        snapshot, byte_count = load_plain(data), len(data)
+        del data
+        try:
+            _fill(recording, snapshot, byte_count)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
+            raise Unreadable(f"it is not laid out as a memory snapshot: {cause}") from error
+        del snapshot
+    recording.findings.add(
+        "no_timeline", not recording.has_clock or not row_count(recording.memory)
+    )
+    return [recording]

@@ -1,0 +1,141 @@
+"""One device's history, completed backwards from the blocks that it ends with."""
+
+from itertools import compress, repeat
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, select
+from tracekit.diagnostics import Findings
+from tracekit.kernels.allocations import UNALLOCATED
+from tracekit.kernels.caching import ROUNDING, SMALL_SIZE
+from tracekit.memory.history import NEVER, History, pair, rounded
+from tracekit.memory.replay import fragmentation, replay
+from tracekit.normalise.allocations import bytes_in_use
+
+from .segments import RELEASES, RESERVES, Entry, Range, as_arrays, reserved_ranges, whole_number
+from .stacks import Sites
+
+_OTHER, _ALLOC, _FREE, _SEGMENT, _FAILURE = range(5)
+_ACTIONS = {"alloc": _ALLOC, "free_completed": _FREE, "free": _FREE, "oom": _FAILURE}
+_ACTIONS |= dict.fromkeys((*RESERVES, *RELEASES), _SEGMENT)
+_BLOCK_COLUMNS = ("address", "size_bytes", "requested_bytes", "stream", "site")
+
+
+class Device(NamedTuple):
+    rows: Columns
+    ranges: list[Range]
+    failures: list[tuple[int, Entry]]  # with the row that each precedes
+    totals: dict[str, Any]
+
+
+def _final_blocks(segments: list[Entry], sites: Sites) -> tuple[Columns, dict[str, Any]]:
+    """The blocks that are not free, and the totals. The oldest layout gives a block no address."""
+    rows, stacks, free, allocated = [], [], [], 0
+    for segment in segments:
+        address = whole_number(segment["address"])
+        for block in segment["blocks"]:
+            size, origin = whole_number(block["size"]), (block.get("history") or [block])[0]
+            if block["state"] == "inactive":
+                free.append(size)
+            elif size:
+                asked = whole_number(block.get("requested_size", origin.get("real_size", size)))
+                rows.append((address, size, asked, whole_number(segment.get("stream", 0))))
+                stacks.append(origin.get("frames") or ())
+            allocated += size * (block["state"] == "active_allocated")
+            address = whole_number(address + size)
+    columns = [
+        *np.array(rows, np.int64).reshape(-1, 4).T,
+        np.array(sites.numbers(stacks), np.int64),
+    ]
+    largest = max(free, default=0)
+    totals = {"allocated_bytes": allocated, "largest_free_bytes": largest}
+    totals["reserved_bytes"] = sum(whole_number(segment["total_size"]) for segment in segments)
+    ratio = 1 - largest / sum(free) if largest else 0.0
+    return dict(zip(_BLOCK_COLUMNS, columns, strict=True)), totals | {"fragmentation": ratio}
+
+
+def _column(entries: list[Entry], key: str) -> Array:
+    values = np.fromiter(map(itemgetter(key), entries), np.int64, len(entries))
+    for extreme in (values.min(initial=0), values.max(initial=0)):
+        whole_number(int(extreme))
+    return values
+
+
+def _history_rows(entries: list[Entry], is_alloc: Array, sites: Sites) -> Columns:
+    asked = _column(entries, "size")
+    rows = {"address": _column(entries, "addr"), "stream": _column(entries, "stream")}
+    rows["size_bytes"] = rounded(asked, ROUNDING) * np.where(is_alloc, 1, -1)
+    rows["requested_bytes"], rows["site"] = asked, np.zeros(len(entries), np.int64)
+    allocations = compress(entries, is_alloc.tolist())
+    rows["site"][is_alloc] = sites.numbers(entry.get("frames") or () for entry in allocations)
+    rows["start"] = np.full(len(entries), MISSING)
+    if entries and "time_us" in entries[0]:
+        # Threads take the time before the lock, so it may step back a little.
+        micros = np.minimum(_column(entries, "time_us"), NEVER // 1000)
+        rows["start"] = np.maximum.accumulate(micros) * 1000
+    return rows
+
+
+def _with_initial_blocks(rows: Columns, final: Columns, findings: Findings) -> tuple[Columns, int]:
+    """Put first what was there when the history began: what it frees, or leaves, unallocated."""
+    size = rows["size_bytes"]
+    freed_by, verdict = pair(np.zeros(len(size), np.int32), rows["address"], size)
+    survivors = np.flatnonzero((size > 0) & (freed_by == NO_ROW))
+    survivors = survivors[np.argsort(rows["address"][survivors])]
+    is_new = np.isin(final["address"], rows["address"][survivors])
+    place = np.searchsorted(rows["address"][survivors], final["address"][is_new])
+    size[survivors[place]] = final["size_bytes"][is_new]
+    # If recording stopped before the snapshot, the two do not meet.
+    is_later = ~is_new & np.isin(final["address"], rows["address"])
+    findings.add("history_ends_early", len(survivors) - len(place) + np.count_nonzero(is_later))
+    findings.add("free_without_allocation", np.count_nonzero(verdict == UNALLOCATED))
+
+    freed, kept = select(rows, verdict == UNALLOCATED), select(final, ~is_new & ~is_later)
+    freed["size_bytes"] *= -1
+    initial = {name: np.concatenate([freed[name], kept[name]]) for name in _BLOCK_COLUMNS}
+    # From the top down, so that each block's upper neighbour is known when its size is settled.
+    initial = select(initial, np.argsort(-initial["address"]))
+    count = len(initial["address"])
+    initial["start"] = np.full(count, rows["start"][0] if len(size) else MISSING)
+    return {name: np.concatenate([initial[name], rows[name]]) for name in rows}, count
+
+
+def _settle(rows: Columns, ranges: list[Range]) -> None:
+    """The history gives what was asked for. The block also takes a remainder too small to split."""
+    size, (segments, pools) = rows["size_bytes"], as_arrays(ranges)
+    freed_by, verdict = pair(np.zeros(len(size), np.int32), rows["address"], size)
+    unsplit = np.array([0 if p.is_small or p.is_expandable else SMALL_SIZE for p in pools])
+    found = replay(History(rows["address"], size, freed_by, segments), unsplit)
+    size[size > 0] = found.size[size > 0]
+    freed = np.flatnonzero((freed_by != NO_ROW) & (size[freed_by] < 0))
+    size[freed_by[freed]] = -size[freed]
+    rows["allocated_bytes"] = bytes_in_use(size, freed_by, verdict)
+    reserving = np.zeros(len(size) + 1, np.int64)
+    np.add.at(reserving, segments.first, segments.size)
+    np.subtract.at(reserving, np.minimum(segments.last, len(size)), segments.size)
+    rows["reserved_bytes"] = np.cumsum(reserving[:-1])
+    rows["fragmentation"] = fragmentation(found.free, found.largest)
+
+
+def read_device(
+    segments: list[Entry], trace: list[Entry], sites: Sites, findings: Findings
+) -> Device:
+    named = map(itemgetter("action"), trace)
+    actions = np.fromiter(map(_ACTIONS.get, named, repeat(_OTHER)), np.uint8, len(trace))
+    is_row = (actions == _ALLOC) | (actions == _FREE)
+    final, totals = _final_blocks(segments, sites)
+    entries = list(compress(trace, is_row.tolist()))
+    rows = _history_rows(entries, actions[is_row] == _ALLOC, sites)
+    rows, initial = _with_initial_blocks(rows, final, findings)
+    rows["is_initial"] = np.arange(len(rows["address"])) < initial
+
+    def placed(action: int) -> list[tuple[int, Entry]]:
+        indices = np.flatnonzero(actions == action)
+        before = np.searchsorted(np.flatnonzero(is_row), indices) + initial
+        return [(row, trace[at]) for row, at in zip(before.tolist(), indices.tolist(), strict=True)]
+
+    ranges = reserved_ranges(segments, placed(_SEGMENT))
+    _settle(rows, ranges)
+    return Device(rows, ranges, placed(_FAILURE), totals)

@@ -1,0 +1,49 @@
+-- The history of the allocator and file in `focus`.
+
+CREATE OR REPLACE TEMP VIEW history AS
+FROM memory_rows
+WHERE rank = $rank AND file_number = $file_number
+    AND device = getvariable('device') AND allocator = getvariable('allocator');
+
+-- Each row with the op, scope and stack that it came from.
+CREATE OR REPLACE TEMP MACRO with_sites(picked) AS TABLE
+SELECT
+    own.* REPLACE (coalesce(own.stack_id, event.stack_id) AS stack_id),
+    coalesce(op_name, if(kind = 'step', NULL, op_type), tensor) AS op,
+    event.scope
+FROM query_table(picked) AS own
+LEFT JOIN (SELECT id AS event_id, kind, op_type, scope, stack_id FROM events WHERE rank = $rank) AS event
+    USING (event_id);
+
+CREATE OR REPLACE TEMP VIEW unfreed AS
+FROM history WHERE size_bytes > 0 AND free_id IS NULL AND live_tensors IS NULL AND is_initial IS NOT true;
+
+-- What the last step leaves may be freed by the next, so it does not count.
+CREATE OR REPLACE TEMP VIEW step_ends AS
+SELECT step, arg_max(in_use_bytes, id) AS in_use_bytes, max(id) AS id
+FROM history
+WHERE step IS NOT NULL AND is_initial IS NOT true
+GROUP BY step
+ORDER BY id;
+
+CREATE OR REPLACE TEMP VIEW kept_by_steps AS
+SELECT op, scope, stack_id, shape, step, count(*) AS count, sum(size_bytes) AS size_bytes
+FROM with_sites('unfreed')
+WHERE step IS NOT NULL AND step <> (SELECT arg_max(step, id) FROM step_ends)
+GROUP BY ALL;
+
+-- Each point has the highest values of its stretch, so that thinning loses no peak.
+CREATE OR REPLACE TEMP VIEW points AS
+WITH placed AS (
+    SELECT *, coalesce(time_ns, id) AS place FROM history WHERE $selected AND (is_initial IS NOT true OR id = (SELECT max(id) FROM history WHERE is_initial))
+),
+extent AS (SELECT min(place) AS low, max(place) - min(place) + 1 AS length FROM placed)
+SELECT
+    floor((place - low) / length * $point_count)::INTEGER AS point,
+    arg_max({time_ns: time_ns, id: id, stack_bytes: stack_bytes, in_use_bytes: in_use_bytes, free_bytes: free_bytes}, coalesce(used_bytes, 0)) AS highest,
+    max(held_bytes) AS reserved_bytes, max(fragmentation) AS fragmentation,
+    arg_max({id: id, stack_bytes: stack_bytes, in_use_bytes: in_use_bytes, free_bytes: free_bytes, reserved_bytes: held_bytes, fragmentation: fragmentation}, id) AS last,
+    any_value(if(time_ns IS NULL, NULL, low)) AS low_ns, any_value(length) AS length
+FROM placed, extent
+GROUP BY point
+ORDER BY point;

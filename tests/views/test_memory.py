@@ -1,0 +1,223 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from snapshots import MIB, Allocator
+from support import CNN, FIXTURES, annotation, corpus, event, findings, notes, op, read_json, table
+
+import tracekit
+from tracekit.memory.history import pair
+
+
+def record(ts, size, address, **totals):
+    args = {"Bytes": size, "Addr": address, "Device Type": 1, "Device Id": 0}
+    return event(
+        "i", "[memory]", ts, args=args | {k.replace("_", " "): v for k, v in totals.items()}
+    )
+
+
+def steps(leaks):
+    events = []
+    for n in range(5):
+        events += [annotation(f"ProfilerStep#{n}", 100 * n, 100), op("aten::tanh", 100 * n + 5, 10)]
+        events += [record(100 * n + 6, 512, 4096 * (n + 1)), record(100 * n + 20, 9000, 10**6)]
+        events += [record(100 * n + 30, -9000, 10**6)]
+        events += [record(100 * n + 40, -512, 4096 * n)] * (n > 0 and not leaks)
+    return events
+
+
+@given(st.lists(st.tuples(st.sampled_from([1, 2, -(2**63)]), st.sampled_from([4, 8, -4, -8]))))
+def test_pair_frees(drawn):
+    live, want = {}, [-1] * len(drawn)
+    for row, (address, size) in enumerate(drawn):
+        stack = live.setdefault(address if address > 0 else -abs(size), [])
+        if stack and (size < 0 or address > 0):
+            want[stack.pop()] = row
+        stack += [row] * (size > 0)
+    address, size = (np.array([row[n] for row in drawn], np.int64) for n in (0, 1))
+    assert pair(np.zeros(len(drawn), np.int32), address, size)[0].tolist() == want
+
+
+def test_odd_frees_are_counted_and_do_not_corrupt_the_totals(ingest):
+    sizes = [(-300, 1), (100, 2), (-100, 2), (-100, 2), (50, 3), (70, 3)]
+    run = ingest([op("a", 0, 9), *(record(n + 1, *one) for n, one in enumerate(sizes))])
+    assert findings(run) == {"free_without_allocation": 1, "double_free": 1, "reused_address": 1}
+    assert [row["in_use_bytes"] for row in table(run, "memory", "events", events=True)] == [
+        0,
+        100,
+        0,
+        0,
+        50,
+        70,
+    ]
+
+
+def test_what_is_live_adds_up_at_any_moment_and_under_any_filter(ingest):
+    run = ingest(
+        [
+            *(
+                op(name, ts, 8)
+                for name, ts in (("aten::mm", 0), ("aten::add", 10), ("aten::mm", 20))
+            ),
+            record(1, 400, 1000, Total_Allocated=1400),
+            record(11, 200, 2000, Total_Allocated=1600),
+            record(21, -400, 1000, Total_Allocated=1200),
+        ]
+    )
+
+    def live(**options):
+        return [
+            (row["name"], row["allocated_bytes"]) for row in table(run, "memory", "live", **options)
+        ]
+
+    before = ("(from before the recording)", 1000)
+    assert live() == [before, ("aten::mm", 400), ("aten::add", 200)]
+    assert live(at="5us") == live(at="#0") == [before, ("aten::mm", 400)]
+    assert live(at="end", show_name_regexes=".*add") == [
+        ("aten::add", 200),
+        ("(filtered out)", 1000),
+    ]
+    assert live(order_by="name")[1] == ("aten::add", 200)
+    (summary,) = table(run, "memory")
+    assert (summary["new_bytes"], summary["new_tensors"], summary["mean_bytes"]) == (200, 1, 1400)
+    for wrong in ({"at": "soon"}, {"allocator": "tpu"}, {"group_by": "rank"}):
+        with pytest.raises(tracekit.UsageError):
+            live(**wrong)
+
+
+def test_thinning_the_timeline_keeps_the_peak(ingest):
+    events = [record(n, 8 - 16 * (n % 2), 64) for n in range(5000)]
+    run = ingest(
+        [op("a", 0, 5000), *events, record(2500.2, 10**6, 999), record(2500.4, -(10**6), 999)]
+    )
+    points = table(run, "memory", "timeline")
+    assert (len(points), max(point["in_use_bytes"] for point in points)) == (400, 10**6 + 8)
+    assert "977 KiB ┤" in run.report("memory").render(width=60)
+
+
+def test_a_leak_is_named_with_its_growth_and_what_the_next_step_frees_is_none(ingest):
+    run = ingest(steps(leaks=True))
+    (leak,) = table(run, "memory", "leaks")
+    assert (leak["site"], leak["growth_bytes"]) == ("aten::tanh", 512)
+    assert [row["rule"] for row in table(run, "overview", "recommendations")] == ["memory_leak"]
+    healthy = ingest(steps(leaks=False))
+    assert table(healthy, "memory", "leaks") == table(healthy, "overview", "recommendations") == []
+
+
+def test_a_real_training_step_is_split_by_role(store):
+    run = store.ingest(CNN)
+    assert table(run, "memory", "roles")[0]["name"] == "activations"
+    update = run.sql("SELECT max(start_ns) FROM events WHERE name LIKE 'Optimizer.step%'").item()
+    assert "gradients" in [row["name"] for row in table(run, "memory", "roles", at=f"{update}ns")]
+    assert table(run, "memory", "leaks") == []
+    assert "cannot be known" in notes(run, "fragmentation")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tensorflow/convnet.timeline_memory.json.gz",
+        "mxnet/custom.json.gz",
+        "tfjs/predict.json",
+    ],
+)
+def test_every_source_has_a_peak_that_its_live_rows_add_up_to(name, store):
+    run = store.ingest(FIXTURES / name)
+    peak = table(run, "memory")[0]["peak_heap_bytes"]
+    assert sum(row["allocated_bytes"] for row in table(run, "memory", "live")) == peak > 0
+
+
+@pytest.mark.parametrize("trace", corpus("recorded/tf2/memory_*.xplane.pb"))
+def test_the_summary_equals_xprofs_and_the_planted_leak_comes_first(trace, store):
+    expected = read_json(trace.with_name(trace.name.replace("xplane.pb", "expected.json")))
+    (want,), run = (p["summary"] for p in expected["memory_profile"].values()), store.ingest(trace)
+    (got,) = table(run, "memory")
+    assert [got[c] for c in ("allocations", "frees", "capacity_bytes", "peak_free_bytes")] == [
+        int(want[key]) for key in ("numAllocations", "numDeallocations", "memoryCapacity")
+    ] + [int(want["peakStats"]["freeMemoryBytes"])]
+    assert table(run, "memory", "leaks")[0]["site"] == "Tanh"
+
+
+def pinned(stream=0):
+    """A block of 2 MiB is left in a segment of 2 GiB."""
+    allocator = Allocator()
+    allocator.allocate(64 * MIB, "weights")
+    allocator.free(allocator.allocate(2048 * MIB, stream=stream))
+    below = allocator.allocate(1000 * MIB, stream=stream)
+    allocator.allocate(2 * MIB, "keep_loss", stream)
+    allocator.free(below)
+    for _ in range(30):
+        allocator.allocate(700, "counters")
+    return allocator
+
+
+def test_a_planted_pinning_allocation_is_the_first_culprit(store, save):
+    run = store.ingest(save(pinned().dumps()))
+    first = table(run, "fragmentation", "culprits")[0]
+    assert (first["site"], first["gain_bytes"], first["size_bytes"]) == (
+        "train.py(1): keep_loss",
+        2046 * MIB,
+        2 * MIB,
+    )
+    assert table(run, "fragmentation", "segments")[0]["map"] == "·" * 19 + "!" + "·" * 20
+    (summary,) = table(run, "fragmentation")
+    assert (summary["largest_request_bytes"], summary["rounding_bytes"]) == (1046 * MIB, 30 * 324)
+    assert table(run, "fragmentation", "requests", request="1GiB")[0]["cause"] == "none"
+    assert table(run, "fragmentation", "requests", request="1.5 GiB")[0]["cause"] == "fragmentation"
+
+
+@pytest.mark.parametrize(
+    ("stream", "mebibytes", "cause"),
+    [(0, 1500, "fragmentation"), (0, 3000, "real use"), (7, 900, "another pool or stream")],
+)
+def test_a_recorded_failure_is_explained_at_its_moment(stream, mebibytes, cause, store, save):
+    allocator = pinned(stream)
+    allocator.fail(mebibytes * MIB, device_free=10 * MIB)
+    allocator.allocate(4000 * MIB, "later")
+    run = store.ingest(save(allocator.dumps()))
+    (request,) = table(run, "fragmentation", "requests")
+    assert (request["cause"], request["requested_bytes"]) == (cause, mebibytes * MIB)
+    first = table(run, "overview", "recommendations")[0]
+    assert (first["rule"], first["advice"]) == ("out_of_memory", request["help"])
+
+
+def test_growing_batches_waste_memory_that_expandable_segments_would_save(store, save):
+    def advice(sizes):
+        allocator = Allocator()
+        for size in sizes:
+            allocator.free(allocator.allocate(size * MIB))
+        run = store.ingest(save(allocator.dumps()))
+        rules = [row["rule"] for row in table(run, "overview", "recommendations")]
+        return rules, [
+            row["peak_reserved_bytes"] // MIB
+            for row in table(run, "fragmentation", "estimates")[:2]
+        ]
+
+    assert advice([900, 1000, 1100]) == (["fragmentation"], [3000, 1100])
+    assert advice([1100, 1000, 900]) == ([], [1100, 1100])
+
+
+def test_a_trace_gives_an_estimate_and_says_so(ingest):
+    held = {"Total_Reserved": 64 * MIB}
+    events = [
+        record(n + 1, 20 * MIB, (n + 5) * 20 * MIB, Total_Allocated=(n + 1) * 20 * MIB, **held)
+        for n in range(3)
+    ]
+    events += [
+        record(
+            5 + n, -20 * MIB, n * 40 * MIB + 100 * MIB, Total_Allocated=(2 - n) * 20 * MIB, **held
+        )
+        for n in range(2)
+    ]
+    failure = event(
+        "i", "[OutOfMemory]", 8, args={"Bytes": 30 * MIB, "Device Type": 1, "Device Id": 0}
+    )
+    run = ingest([op("a", 0, 9), *events, failure])
+    (summary,) = table(run, "fragmentation")
+    assert (summary["free_bytes"], summary["largest_free_bytes"], summary["estimated"]) == (
+        44 * MIB,
+        20 * MIB,
+        True,
+    )
+    assert table(run, "fragmentation", "requests")[0]["cause"] == "fragmentation"
+    assert "no segments" in notes(run, "fragmentation")

@@ -1,0 +1,88 @@
+"""Rules for memory, which cost bytes rather than time."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tracekit.advice.evidence import Advice
+from tracekit.render.cells import size
+from tracekit.views.allocators import focus_on, list_allocators
+from tracekit.views.failures import HELP, recorded_failures
+from tracekit.views.fragmentation import analyse
+from tracekit.views.memory_live import leak_rows
+from tracekit.views.selection import Selection
+from tracekit.views.view import Row, exists
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_LEAST_WASTE = 1 << 30
+
+
+def _failure(connection: "Connection", selection: Selection, failure: Row) -> Advice:
+    allocator = failure["of"]
+    rows, _, _ = analyse(connection, selection, [allocator])
+    found = rows.get("requests", [{}])[0]
+    return Advice(
+        "out_of_memory",
+        f"{allocator['device']} ran out of memory",
+        None,
+        f"A request for {size(failure['requested_bytes'])} failed. {found.get('why', '')}".strip(),
+        found.get("help") or HELP["real use"],
+        "--view fragmentation",
+        failure["requested_bytes"],
+    )
+
+
+def _waste(allocator: Row) -> Iterator[Advice]:
+    """A cache that holds spare memory does no harm while the device has room."""
+    reserved, capacity = allocator["peak_reserved_bytes"] or 0, allocator["capacity_bytes"] or 0
+    waste = reserved - allocator["peak_bytes"]
+    if waste >= max(reserved / 4, _LEAST_WASTE) and reserved >= 0.8 * capacity:
+        yield Advice(
+            "fragmentation",
+            "Much of the reserved memory is never in use",
+            None,
+            f"{allocator['device']} reserves {size(reserved)}, and uses {size(reserved - waste)}.",
+            HELP["fragmentation"],
+            "--view fragmentation",
+            waste,
+        )
+
+
+def _leak(connection: "Connection", selection: Selection, allocator: Row) -> Iterator[Advice]:
+    leaks = leak_rows(connection, focus_on(connection, selection, allocator, "end"))
+    growth = sum(row["growth_bytes"] for row in leaks)
+    if growth > allocator["peak_bytes"] / 1000:
+        facts = f"Each step keeps {size(growth)}, most of it from {leaks[0]['site']}."
+        if capacity := allocator["capacity_bytes"]:
+            facts += (
+                f" That fills it in {max(capacity - allocator['peak_bytes'], 0) // growth:,} steps."
+            )
+        advice = (
+            "Find what holds on to those tensors, such as a list of outputs or losses. Keep plain "
+            "numbers, or detached copies on the host."
+        )
+        yield Advice(
+            "memory_leak",
+            "Memory grows with every step",
+            None,
+            facts,
+            advice,
+            "--view memory",
+            growth,
+        )
+
+
+def findings(connection: "Connection", selection: Selection) -> list[Advice]:
+    """For the allocator that failed, else the one with the highest peak."""
+    if not exists(connection, "memory_events"):
+        return []
+    allocators = [
+        row
+        for row in list_allocators(connection, selection)[0]
+        if row["peak_bytes"] and row["peak_id"] is not None
+    ]
+    if failures := recorded_failures(connection, allocators):
+        failed = _failure(connection, selection, failures[0])
+        return [failed, *_leak(connection, selection, failures[0]["of"])]
+    return [a for row in allocators[:1] for a in (*_leak(connection, selection, row), *_waste(row))]

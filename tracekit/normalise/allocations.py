@@ -1,0 +1,71 @@
+"""Pairs allocations with their frees, counts the bytes in use, and says what each block is for."""
+
+import numpy as np
+
+from tracekit.arrays import MISSING, NO_ROW, Array, follow, row_count
+from tracekit.joins import group_rows
+from tracekit.kernels.allocations import FREED_TWICE, REUSED, UNALLOCATED
+from tracekit.memory.history import NEVER, pair
+from tracekit.normalise.timeline import Timeline
+from tracekit.schema import Pass, Role
+
+_FINDINGS = {
+    "free_without_allocation": UNALLOCATED,
+    "reused_address": REUSED,
+    "double_free": FREED_TWICE,
+}
+
+
+def bytes_in_use(size: Array, freed_by: Array, verdict: Array) -> Array:
+    """For one allocator. A block that is freed without an allocation was there from the start."""
+    change = np.where((size > 0) | (verdict == UNALLOCATED), size, 0)
+    freed = np.flatnonzero(freed_by != NO_ROW)
+    change[freed_by[freed]] -= size[freed]
+    return np.asarray(np.cumsum(change) - size.sum(where=verdict == UNALLOCATED))
+
+
+def _roles(passes: Array, freed_by: Array) -> Array:
+    """What a pass allocates is temporary, unless it is still there when the next pass begins."""
+    rows, roles = np.arange(len(passes)), np.where(passes == Pass.NONE, Role.NONE, Role.TEMPORARIES)
+    end = np.where(freed_by == NO_ROW, NEVER, freed_by)
+    for own, following, role in (
+        (Pass.FORWARD, (Pass.BACKWARD,), Role.ACTIVATIONS),
+        (Pass.BACKWARD, (Pass.OPTIMIZER, Pass.FORWARD), Role.GRADIENTS),
+        (Pass.OPTIMIZER, (Pass.FORWARD, Pass.BACKWARD), Role.OPTIMIZER_STATE),
+    ):
+        later = np.where(np.isin(passes, following), rows, NEVER - 1)
+        roles[(passes == own) & (end > np.minimum.accumulate(later[::-1])[::-1])] = role
+    return np.asarray(roles, np.uint8)
+
+
+def follow_allocations(timeline: Timeline) -> None:
+    recording, memory = timeline.recording, timeline.recording.memory
+    if not (count := row_count(memory)):
+        return
+    size = np.where(memory["size_bytes"] == MISSING, 0, memory["size_bytes"])
+    allocator, firsts = group_rows(memory["device"], memory["allocator"])
+    unknown = np.full(count, MISSING)
+    in_use = memory["in_use_bytes"] = memory.get("allocated_bytes", unknown).copy()
+    if "live_tensors" in memory:  # each row is a kernel's balance, not a block
+        return
+    freed_by, verdict = pair(allocator, memory.get("address", unknown), size)
+    memory["freed_by"] = freed_by
+    for code, value in _FINDINGS.items():
+        recording.findings.add(code, np.count_nonzero(verdict == value))
+    if (in_use == MISSING).any():
+        place = np.empty(count, np.int32)
+        for number in range(len(firsts)):
+            rows = np.flatnonzero(allocator == number)
+            place[rows] = np.arange(len(rows))
+            counted = bytes_in_use(size[rows], follow(freed_by[rows], place), verdict[rows])
+            in_use[rows] = np.where(in_use[rows] == MISSING, counted, in_use[rows])
+
+    passes = memory.pop("training_pass", np.zeros(count, np.uint8))
+    if "training_pass" in timeline.events:
+        of_owner = follow(memory["owner"], timeline.events["training_pass"], Pass.NONE)
+        passes = np.where(passes == Pass.NONE, of_owner, passes)
+    if (passes > Pass.FORWARD).any():
+        roles = _roles(passes * (size > 0), freed_by)
+        memory["role"] = np.where(memory.get("role", 0), memory.get("role", 0), roles).astype(
+            np.uint8
+        )

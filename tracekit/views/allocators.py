@@ -1,0 +1,100 @@
+"""Which allocator, and which moment of it, the memory views are about."""
+
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from tracekit.errors import UsageError
+from tracekit.render.cells import size
+from tracekit.schema import SNAPSHOT
+from tracekit.views.frames import Stacks
+from tracekit.views.selection import Selection
+from tracekit.views.view import Row, producers, query, run_queries
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+READS = (
+    *("memory_events", "memory_totals", "memory_segments", "memory_failures"),
+    *("events", "steps", "stacks", "devices"),
+)
+HOW_TO_RECORD = (
+    "No memory was recorded. Pass profile_memory=True to torch.profiler.profile(), or call "
+    "torch.cuda.memory._record_memory_history() and later _dump_snapshot(); under nsys, pass "
+    "--cuda-memory-usage=true. TensorFlow and JAX record it by themselves."
+)
+POINT_COUNT = 400
+_TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+_NUMBER = r"(\d{1,18}(?:\.\d*)?) ?"
+
+
+def parse_size(text: str) -> int:
+    if not (found := re.fullmatch(_NUMBER + r"(?:([kmgt])(i?))?b?", text.strip().lower())):
+        raise UsageError(f"--request takes a size such as 512MiB or 2GB, not {text!r}")
+    unit: int = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    return round(float(found[1]) * unit)
+
+
+def list_allocators(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
+    """Those that `--allocator` picks: devices before the host, and the highest peak first."""
+    with_trace = {SNAPSHOT, "pytorch"} <= producers(connection)
+    run_queries(connection, "memory", selection, with_trace=with_trace)
+    order = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
+    rows, wanted = query(connection, f"FROM allocators ORDER BY {order}"), selection.allocator
+    picked = [row for row in rows if wanted in (None, row["allocator"], row["device"])]
+    if rows and not picked:
+        names = sorted({row[key] for row in rows for key in ("allocator", "device")})
+        raise UsageError(
+            f"there is no allocator or device {wanted!r}. There are: {', '.join(names)}"
+        )
+    used = "For its devices the snapshot is used, with the trace's steps and ops."
+    return picked, [used] * with_trace if rows else [HOW_TO_RECORD]
+
+
+class Focus(NamedTuple):
+    allocator: Row
+    moment: Row
+    """The row of `memory_events` after which the state is shown."""
+    title: str
+
+
+def _moment(connection: "Connection", allocator: Row, at: str) -> Row:
+    if found := re.fullmatch(_NUMBER + "(ns|us|ms|s)", at):
+        test = f"time_ns <= {round(float(found[1]) * _TIME_UNITS[found[2]])}"
+    elif found := re.fullmatch(r"#(\d{1,18})", at):
+        test = f"id <= {int(found[1])}"
+    elif at in ("peak", "end"):
+        test = f"id = {int(allocator['peak_id' if at == 'peak' else 'last_id'])}"
+    else:
+        raise UsageError(
+            f"--at takes peak, end, a time such as 120ms, or an event such as #7, not {at!r}"
+        )
+    own = "device = getvariable('device') AND allocator = getvariable('allocator')"
+    source = f"memory_rows WHERE rank = {int(allocator['rank'])} AND {own}"
+    if not (rows := query(connection, f"FROM {source} AND {test} ORDER BY id DESC LIMIT 1")):
+        raise UsageError(f"--at {at}: {allocator['allocator']} has no timed event by then")
+    return rows[0]
+
+
+def focus_on(connection: "Connection", selection: Selection, allocator: Row, at: str) -> Focus:
+    """Define `history`: the allocator's rows, from the file that holds the moment."""
+    for name in ("device", "allocator"):
+        connection.execute(f"SET VARIABLE {name} = $text", {"text": allocator[name]})
+    moment = _moment(connection, allocator, at)
+    place = {name: int(moment[name]) for name in ("rank", "file_number")}
+    run_queries(connection, "memory_history", selection, point_count=POINT_COUNT, **place)
+    when = f"the {at}" if at in ("peak", "end") else at
+    held = "" if moment["in_use_bytes"] is None else f": {size(moment['in_use_bytes'])} in use"
+    return Focus(
+        allocator, moment, f"{allocator['allocator']} on {allocator['device']} at {when}{held}"
+    )
+
+
+def add_lines(
+    connection: "Connection", rank: int, rows: list[Row], all_frames: bool = False
+) -> None:
+    """Give each row `line`, the user's innermost frame, and `site`, the best name it has."""
+    stacks = Stacks(connection) if any(row["stack_id"] is not None for row in rows) else None
+    for row in rows:
+        lines = stacks.innermost(rank, row["stack_id"], 1, all_frames) if stacks else []
+        row["line"] = lines[0] if lines else None
+        row["site"] = " in ".join(filter(None, (row["op"], row["line"] or row["scope"]))) or None

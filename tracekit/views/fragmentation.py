@@ -1,0 +1,134 @@
+"""`--view fragmentation`: why memory that is free cannot be used, and which blocks are to blame."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tracekit.results import FOR_PROGRAMS, Chart, Field
+from tracekit.views.allocators import READS, focus_on, list_allocators, parse_size
+from tracekit.views.columns import main_table
+from tracekit.views.failures import recorded_failures
+from tracekit.views.selection import Selection
+from tracekit.views.view import Result, Row, View, side_limit, table_of
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_SPACE = (
+    Field("reserved_bytes", "Reserved", "bytes"),
+    Field("allocated_bytes", "In use", "bytes"),
+    Field("free_bytes", "Free", "bytes"),
+    Field("pinned_free_bytes", "Free but pinned", "bytes"),
+    Field("largest_free_bytes", "Largest free block", "bytes"),
+    Field("fragmentation", "Fragmentation", "share"),
+)
+_SUMMARY = (
+    *_SPACE,
+    Field("rounding_bytes", "Lost to rounding", "bytes"),
+    Field("largest_request_bytes", "Largest request that the cache can serve", "bytes"),
+    Field("estimated", "Estimated", "flag", FOR_PROGRAMS),
+)
+_POOL = (
+    Field("pool", "Pool", "text"),
+    Field("stream", "Stream", "number"),
+    Field("private_pool", "Private", "text"),
+)
+_POOLS = (
+    *_POOL,
+    Field("segments", "Segments", "count", 2),
+    *_SPACE,
+    Field("worst_fragmentation", "Worst so far", "share", 1),
+)
+_TIMELINE = (
+    Field("time_ns", "Time", "time"),
+    Field("id", "Event", "number"),
+    Field("free_bytes", "Free", "bytes"),
+    Field("largest_free_bytes", "Largest free block", "bytes"),
+    Field("fragmentation", "Fragmentation", "share"),
+)
+_POOL_TIMELINE = tuple(field._replace(priority=FOR_PROGRAMS) for field in (*_POOL, *_TIMELINE))
+_CULPRITS = (
+    Field("site", "Culprit", "name", is_key=True),
+    Field("gain_bytes", "Moving it wins", "bytes"),
+    Field("size_bytes", "Its size", "bytes"),
+    Field("count", "Blocks", "count", 2),
+    Field("effect", "It", "text", 1),
+    Field("age_ns", "Age", "ns", 3),
+    Field("address", "Address", "number", FOR_PROGRAMS),
+)
+_SEGMENTS = (
+    Field("address", "Address", "number", FOR_PROGRAMS),
+    *(field._replace(priority=3) for field in _POOL),
+    Field("size_bytes", "Segment", "bytes"),
+    Field("free_bytes", "Free", "bytes"),
+    Field("blocks", "Blocks", "count", 1),
+    Field("map", "█ in use  · free  ! culprit", "text"),
+)
+_REQUESTS = (
+    Field("title", "Request", "text"),
+    Field("requested_bytes", "Size", "bytes", FOR_PROGRAMS),
+    Field("cause", "Cause", "text"),
+    Field("why", "Why", "text"),
+    Field("line", "At", "text"),
+    Field("help", "Try", "text"),
+)
+_ESTIMATES = (
+    Field("setting", "Modelled setting", "text"),
+    Field("peak_reserved_bytes", "Peak reserved", "bytes"),
+    Field("least_reserved_bytes", "When memory is short", "bytes"),
+    Field("segments", "Driver calls", "count", 1),
+    Field("model_error", "Error of the model", "share"),
+)
+_NO_POOL = (
+    "{allocator} records no addresses, or keeps no pool of its own, so its fragmentation cannot be "
+    "known. A CUDA memory snapshot has all that is needed."
+)
+
+
+def analyse(
+    connection: "Connection", selection: Selection, allocators: list[Row]
+) -> tuple[dict[str, list[Row]], str, list[str]]:
+    """The rows of each table, their title, and notes."""
+    request = None if selection.request is None else parse_size(selection.request)
+    if not (allocators := [row for row in allocators if row["peak_id"] is not None]):
+        return {}, "", []
+    from tracekit.views.free_space import FreeSpace  # here, because it brings numba
+
+    failures = recorded_failures(connection, allocators) if selection.at is None else []
+    failure = failures[0] if failures and request is None else None
+    at = f"#{max(failure['id'], 0)}" if failure else selection.at or "end"
+    focus = focus_on(connection, selection, failure["of"] if failure else allocators[0], at)
+    if not (found := FreeSpace.load(connection, focus, released=bool(failure) or at == "end")):
+        return {}, "", [_NO_POOL.format_map(focus.allocator)]
+    asked = [failure] if failure else [{"requested_bytes": request}] if request else []
+    notes = [f"{len(failures):,} requests failed. This is the first."] * (len(failures) > 1)
+    return found.tables(asked), focus.title, notes + found.notes
+
+
+def _build(connection: "Connection", selection: Selection) -> Result:
+    allocators, notes = list_allocators(connection, selection)
+    rows, title, more_notes = analyse(connection, selection, allocators)
+    notes += more_notes
+    if not (rows or notes):
+        notes.append("The file has totals, but no allocations.")
+    few = side_limit(selection)
+    chart, over_time = Chart("series", ("fragmentation",)), "Fragmentation over time"
+    return [
+        table_of("summary", _SUMMARY, rows.get("summary", []), title=title, layout="record"),
+        table_of("requests", _REQUESTS, rows.get("requests", []), layout="prose"),
+        table_of("timeline", _TIMELINE, rows.get("timeline", []), title=over_time, chart=chart),
+        table_of("pools", _POOLS, rows.get("pools", []), few),
+        main_table("culprits", _CULPRITS, rows.get("culprits", []), replace(selection, limit=few)),
+        table_of("segments", _SEGMENTS, rows.get("segments", []), few and 2 * few),
+        table_of("estimates", _ESTIMATES, rows.get("estimates", [])),
+        table_of("pool_timeline", _POOL_TIMELINE, rows.get("pool_timeline", [])),
+    ], notes
+
+
+VIEW = View(
+    "fragmentation",
+    "Free memory that cannot be used, the blocks to blame, and why an allocation failed",
+    READS,
+    _build,
+    ("allocator", "at", "request"),
+    sums_ranks=False,
+)

@@ -1,0 +1,191 @@
+"""`--view memory`: each allocator's peak, its use over time, what is live, and what leaks."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
+from tracekit.views.allocators import (
+    POINT_COUNT,
+    READS,
+    Focus,
+    add_lines,
+    focus_on,
+    list_allocators,
+)
+from tracekit.views.columns import main_table
+from tracekit.views.memory_live import group_blocks, leak_rows, live_blocks, live_rows
+from tracekit.views.selection import Selection
+from tracekit.views.view import Result, Row, View, exists, query, selected, side_limit, table_of
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_SUMMARY = (
+    Field("rank", "Rank", "number", 5),
+    Field("device", "Device", "text"),
+    Field("allocator", "Allocator", "text", 2),
+    Field("allocations", "Allocs", "count", 6),
+    Field("frees", "Frees", "count", 6),
+    Field("capacity_bytes", "Capacity", "bytes", 1),
+    Field("lifetime_peak_bytes", "Lifetime peak", "bytes", 7),
+    Field("peak_bytes", "Peak", "bytes"),
+    Field("peak_time_ns", "At", "time", 3),
+    Field("peak_step", "In step", "number", 3),
+    Field("peak_stack_bytes", "Stack", "bytes", FOR_PROGRAMS),
+    Field("peak_heap_bytes", "Heap", "bytes", FOR_PROGRAMS),
+    Field("peak_free_bytes", "Free then", "bytes", 4),
+    Field("peak_fragmentation", "Fragm. then", "share", 4),
+    Field("peak_reserved_bytes", "Most reserved", "bytes", 1),
+    Field("reserved_bytes", "Reserved at end", "bytes", FOR_PROGRAMS),
+    Field("allocated_bytes", "In use at end", "bytes", 2),
+    Field("largest_free_bytes", "Largest free", "bytes", FOR_PROGRAMS),
+    Field("fragmentation", "Fragm. at end", "share", FOR_PROGRAMS),
+    Field("new_bytes", "New", "bytes", 3),
+    Field("new_tensors", "New tensors", "count", 8),
+    Field("mean_bytes", "Mean", "bytes", 8),
+)
+_TIMELINE = (
+    Field("time_ns", "Time", "time"),
+    Field("id", "Event", "number"),
+    Field("stack_bytes", "Stack", "bytes"),
+    Field("in_use_bytes", "In use", "bytes"),
+    Field("reserved_bytes", "Reserved", "bytes"),
+    Field("free_bytes", "Free", "bytes"),
+    Field("fragmentation", "Fragmentation", "share"),
+)
+_AMOUNTS = (
+    Field("allocated_bytes", "Allocated", "bytes"),
+    Field("share", "Share", "share"),
+    Field("requested_bytes", "Requested", "bytes", 2),
+    Field("count", "Blocks", "count"),
+)
+_DETAILS = (
+    Field("region_type", "Region", "text", 4),
+    Field("dtype", "Type", "text", 3),
+    Field("shape", "Shape", "text", 1),
+)
+_LIVE = (Field("name", "Live", "name", is_key=True), *_AMOUNTS, *_DETAILS)
+_ROLES = (Field("name", "Role", "text"), *_AMOUNTS)
+_LEAKS = (
+    Field("site", "Leak", "name"),
+    Field("growth_bytes", "Per step", "bytes"),
+    Field("total_bytes", "In all", "bytes"),
+    Field("count", "Blocks", "count", 2),
+    Field("steps", "Steps", "count", 3),
+    Field("shape", "Shape", "text", 1),
+)
+_EVENTS = (
+    Field("id", "Event", "number"),
+    Field("time_ns", "Time", "time"),
+    Field("action", "Action", "text"),
+    Field("allocated_bytes", "Size", "bytes"),
+    Field("requested_bytes", "Requested", "bytes", 5),
+    Field("site", "By", "name"),
+    Field("op", "Op", "name", FOR_PROGRAMS),
+    Field("step", "Step", "number", 2),
+    *_DETAILS,
+    Field("in_use_bytes", "In use", "bytes"),
+)
+_LEADING_EVENTS = 20
+
+
+def _timeline(connection: "Connection", focus: Focus | None) -> ResultTable:
+    """A stretch with no event keeps the state that the last one left."""
+    rows: list[Row] = []
+    last: Row = {}
+    for point in query(connection, "FROM points") if focus else ():
+        for empty in range(len(rows), point["point"]):
+            since = empty * point["length"] // POINT_COUNT
+            rows.append(
+                last | {"time_ns": None if point["low_ns"] is None else point["low_ns"] + since}
+            )
+        rows.append(point | point["highest"])
+        last = point["last"]
+    chart = Chart("area", ("stack_bytes", "in_use_bytes", "reserved_bytes", "fragmentation"))
+    title = f"{focus.allocator['allocator']} on {focus.allocator['device']}" if focus else ""
+    return table_of("timeline", _TIMELINE, rows, title=title, chart=chart)
+
+
+def _events(connection: "Connection", selection: Selection, focus: Focus) -> ResultTable:
+    if selection.events:
+        test, order, limit = selected(selection), "id", selection.limit
+    else:
+        test, order = f"id <= {int(focus.moment['id'])}", "id DESC"
+        limit = side_limit(selection) or _LEADING_EVENTS
+    source = f"history WHERE is_initial IS NOT true AND {test}"
+    connection.execute(
+        f"CREATE TEMP VIEW listed AS FROM {source} ORDER BY {order} LIMIT {limit or 'ALL'}"
+    )
+    rows = query(connection, "FROM with_sites('listed') ORDER BY id")
+    add_lines(connection, focus.moment["rank"], rows, selection.all_frames)
+    for row in (row for row in rows if row["size_bytes"] is not None):
+        row["action"] = "free" if row["size_bytes"] < 0 else "allocation"
+        row["allocated_bytes"] = abs(row["size_bytes"])
+    if not selection.events:
+        return table_of("events", _EVENTS, rows, title="The events that led there")
+    omitted = query(connection, f"SELECT count(*) AS n FROM {source}")[0]["n"] - len(rows)
+    return table_of("events", _EVENTS, rows, omitted_rows=omitted)
+
+
+def _limits(connection: "Connection", focus: Focus) -> list[str]:
+    notes = []
+    if focus.moment["address"] is None and focus.moment["live_tensors"] is None:
+        notes.append(
+            "No addresses were recorded, so frees are paired by size, and sites are estimates."
+        )
+    if focus.moment["allocated_bytes"] is None:
+        notes.append(
+            "The allocator's own count was not recorded, so what was allocated before the "
+            "recording and never freed in it is missing."
+        )
+    if not exists(connection, "(FROM step_ends OFFSET 2)"):
+        notes.append("It takes three steps to tell a leak from what is meant to last.")
+    return notes
+
+
+def _build(connection: "Connection", selection: Selection) -> Result:
+    allocators, notes = list_allocators(connection, selection)
+    live: list[Row] = []
+    roles, leaks, events, focus = [], [], table_of("events", _EVENTS, []), None
+    if allocators and allocators[0]["peak_id"] is not None:
+        focus = focus_on(connection, selection, allocators[0], selection.at or "peak")
+        blocks = live_blocks(connection, focus, selection.all_frames)
+        live, filter_notes = live_rows(blocks, selection)
+        if any(row["role"] for row in blocks if "count" in row):
+            roles = group_blocks(blocks, "role")
+        leaks, events = leak_rows(connection, focus), _events(connection, selection, focus)
+        notes += filter_notes + _limits(connection, focus)
+        notes += ["--allocator and --rank pick another allocator for the details."] * (
+            len(allocators) > 1
+        )
+    few, fewer = (
+        side_limit(selection),
+        replace(selection, limit=selection.limit and -(-selection.limit // 2)),
+    )
+    return [
+        table_of("summary", _SUMMARY, allocators, few),
+        _timeline(connection, focus),
+        main_table("live", _LIVE, live, fewer, title=focus.title if focus else ""),
+        table_of("roles", _ROLES, roles),
+        table_of("leaks", _LEAKS, leaks, few),
+        events,
+    ], notes
+
+
+VIEW = View(
+    "memory",
+    "Each allocator's peak, its use over time, what is live at any moment, and leaks",
+    READS,
+    _build,
+    (
+        "allocator",
+        "at",
+        "events",
+        "group_by",
+        "all_frames",
+        "show_name_regexes",
+        "hide_name_regexes",
+        "min_bytes",
+    ),
+    sums_ranks=False,
+)
