@@ -34,7 +34,7 @@ def _roles(passes: Array, freed_by: Array) -> Array:
         (Pass.OPTIMIZER, (Pass.FORWARD, Pass.BACKWARD), Role.OPTIMIZER_STATE),
     ):
         later = np.where(np.isin(passes, following), rows, NEVER - 1)
-        roles[(passes == own) & (end > np.minimum.accumulate(later[::-1])[::-1])] = role
+        roles[(passes == own) & (end >= np.minimum.accumulate(later[::-1])[::-1])] = role
     return np.asarray(roles, np.uint8)
 
 
@@ -65,7 +65,7 @@ def follow_allocations(timeline: Timeline) -> None:
         of_owner = follow(memory["owner"], timeline.events["training_pass"], Pass.NONE)
         passes = np.where(passes == Pass.NONE, of_owner, passes)
     if (passes > Pass.FORWARD).any():
-        roles = _roles(passes * (size > 0), freed_by)
+        roles = _roles(passes, freed_by) * (size > 0)
         memory["role"] = np.where(memory.get("role", 0), memory.get("role", 0), roles).astype(
             np.uint8
         )
