@@ -20,7 +20,11 @@ class Call(NamedTuple):
     outputs: list[Shape]  # where recorded
 
     def value(self, index: int) -> Any:
-        return json.loads(self.values[index].lower())
+        """A number or a list of numbers."""
+        value = json.loads(str(self.values[index]).lower())
+        if not all(isinstance(n, int) for n in (value if isinstance(value, list) else [value])):
+            raise ValueError(value)
+        return value
 
 
 class Cost(NamedTuple):
@@ -59,7 +63,7 @@ def _convolve(source: Shape, weight: Shape, output: Shape, transposed: bool = Fa
 def _convolution(call: Call) -> Cost:
     source, weight = call.shapes[:2]
     stride, padding, dilation, transposed, extra, groups = map(call.value, range(3, 9))
-    output = [source[0], weight[1] * groups if transposed else weight[0]]
+    output = [source[0], weight[1] * int(groups) if transposed else weight[0]]
     for axis, (size, kernel) in enumerate(zip(source[2:], weight[2:], strict=True)):
         step, pad, spread, more = (v[axis % len(v)] for v in (stride, padding, dilation, extra))
         reach = spread * (kernel - 1) + 1 - 2 * pad
@@ -141,10 +145,17 @@ def formula_of(op_type: str) -> Formula | None:
     return next((f for types, f in FORMULAS.items() if re.fullmatch(types, op_type)), None)
 
 
+def _is_shape(shape: Any) -> bool:
+    return isinstance(shape, list) and all(type(size) is int and size >= 0 for size in shape)
+
+
 def cost_of(op_type: str, call: Call) -> Cost | None:
     """None where the record lacks what the formula needs."""
     try:
+        # Python would multiply a list of tensors too, by repeating it.
+        if not all(map(_is_shape, filter(None, [*call.shapes, *call.outputs]))):
+            return None
         cost = (formula := formula_of(op_type)) and formula(call)
         return cost if cost and all(type(n) is int and 0 <= n < 2**58 for n in cost) else None
-    except (LookupError, TypeError, ValueError, ZeroDivisionError, RecursionError):
+    except (LookupError, TypeError, ValueError, ArithmeticError, RecursionError):
         return None

@@ -66,3 +66,18 @@ def test_an_unknown_device_asks_for_its_peaks(ingest):
     )
     (row,) = table(run, "roofline", peak_tflops=8, peak_gbps=1000)
     assert (row["bound"], row["peak_share"]) == ("compute", pytest.approx(0.25))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "values"),
+    [
+        ("aten::convolution", [[1, 1, 4, 4], [1, 1, 2, 2]], [0] * 9),
+        ("aten::convolution", [[1, 1, 4], [1, 10**12, 2]], [*["[1]"] * 6, "True", "[0]", "[1]"]),
+        ("aten::convolution", [[1, 1, 4], [1, 1, 10**12]], ['["a"]'] * 9),
+        ("aten::sum", [[[1], 10**12]], []),
+        ("aten::mm", [[-1, 4], [4, -1]], []),
+    ],
+)
+def test_inputs_that_are_no_sizes_give_no_count(name, shapes, values, ingest):
+    run = ingest([op(name, 0, 5, Input_Dims=shapes, Concrete_Inputs=values)])
+    assert table(run, "roofline") == []
