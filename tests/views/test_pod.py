@@ -118,3 +118,10 @@ def test_ranks_with_different_numbers_of_steps(store, save):
     assert table(run, "pod")[0]["rank"] == 3
     assert "different numbers of steps, 3 to 4" in notes(run, "pod")
     assert len(table(run, "pod", "workers", step=5)) == 3
+
+
+@pytest.mark.parametrize("listed", ["5", "null", '["a", null]', "[[0], [1]]", "[0.5]", "[0, ...]"])
+def test_a_group_whose_ranks_cannot_be_read_has_every_rank(listed, job):
+    run = job(*([("allreduce", listed, start, 300)] for start in (10, 50)))
+    (row,) = table(run, "pod", "collectives")
+    assert (row["ranks"], row["wait_ns"]) == ("0,1", 40_000)

@@ -64,12 +64,18 @@ def _peer(name: str, args: dict[str, Any]) -> int:
     return int(args["Dst Rank" if "send" in args["Collective name"] else "Src Rank"])
 
 
+def _ranks(listed: Any) -> str | None:
+    ranks = json.loads(listed) if isinstance(listed, str) else listed
+    is_valid = isinstance(ranks, list) and all(type(rank) is int and rank >= 0 for rank in ranks)
+    return json.dumps(ranks) if is_valid else None
+
+
 _READERS: dict[str, Callable[[str, dict[str, Any]], Any]] = {
     "type": lambda name, args: _type(args.get("Collective name") or name),
     "size_bytes": lambda name, args: _size(args),
     "peer": _peer,
     "group_name": lambda name, args: str(args["Process Group Name"]),
-    "group_ranks": lambda name, args: json.dumps(json.loads(args["Process Group Ranks"])),
+    "group_ranks": lambda name, args: _ranks(args["Process Group Ranks"]),
     "group_size": lambda name, args: int(args["Group size"]),
 }
 
