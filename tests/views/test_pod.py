@@ -125,3 +125,9 @@ def test_a_group_whose_ranks_cannot_be_read_has_every_rank(listed, job):
     run = job(*([("allreduce", listed, start, 300)] for start in (10, 50)))
     (row,) = table(run, "pod", "collectives")
     assert (row["ranks"], row["wait_ns"]) == ("0,1", 40_000)
+
+
+def test_with_a_rank_the_cost_is_what_that_rank_waits(job):
+    run = job(*([("allreduce", [0, 1, 2, 3], start, 600)] for start in (100, 200, 500, 100)))
+    assert [(row["rank"], row["cost_ns"]) for row in table(run, "pod", rank=1)] == [(2, 300_000)]
+    assert "Rank 2 costs rank 1 300 us" in notes(run, "pod", rank=1)

@@ -131,7 +131,7 @@ def _instead(connection: "Connection", calls: Sequence[Call], rank: int) -> Row:
 
 
 def straggler_rows(connection: "Connection", calls: Sequence[Call], steps: list[Row]) -> list[Row]:
-    """Only for the worst are events read, to say what it did instead."""
+    """`steps` are those of the ranks that wait. Only the worst straggler's events are read."""
     caused: Counter[int] = Counter()
     for call in calls:
         caused.update({rank: round(ns) for rank, ns in call.blame.items() if rank != call.rank})
@@ -160,14 +160,13 @@ def _workers(steps: list[Row], calls: Sequence[Call]) -> list[Row]:
     ]
 
 
-def _notes(calls: Sequence[Call], stragglers: list[Row], rank_count: int) -> list[str]:
+def _notes(calls: Sequence[Call], stragglers: list[Row], rank_count: int, whom: str) -> list[str]:
     if not calls:
         return ["No collectives were recorded, so nothing says which rank waits for which."]
     if rank_count == 1:
         return ["With one rank, waiting cannot be told from transfer. Ingest all ranks as one run."]
     notes = [
-        f"Rank {row['rank']} costs each other rank {duration(row['cost_ns'])} a step."
-        + instead_text(row)
+        f"Rank {row['rank']} costs {whom} {duration(row['cost_ns'])} a step." + instead_text(row)
         for row in stragglers[:1]
     ]
     if lone := sum(not call.members for call in calls):
@@ -187,8 +186,10 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     calls = calls_in(pod.calls, steps)
     # With --rank, the stragglers are those that this rank waits for.
     own_calls = [call for call in calls if selection.rank in (None, call.rank)]
-    stragglers = straggler_rows(connection, own_calls, steps)
-    notes = _notes(calls, stragglers, len(by_key(steps, "rank"))) if steps else []
+    own_steps = [step for step in steps if selection.rank in (None, step["rank"])]
+    stragglers = straggler_rows(connection, own_calls, own_steps)
+    whom = "each other rank" if selection.rank is None else f"rank {selection.rank}"
+    notes = _notes(calls, stragglers, len(by_key(steps, "rank")), whom) if steps else []
     if pod.groups_are_guessed:
         notes.append(
             "The trace does not record each call's group, so it is inferred from the times."
