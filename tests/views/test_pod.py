@@ -131,3 +131,18 @@ def test_with_a_rank_the_cost_is_what_that_rank_waits(job):
     run = job(*([("allreduce", [0, 1, 2, 3], start, 600)] for start in (100, 200, 500, 100)))
     assert [(row["rank"], row["cost_ns"]) for row in table(run, "pod", rank=1)] == [(2, 300_000)]
     assert "Rank 2 costs rank 1 300 us" in notes(run, "pod", rank=1)
+
+
+def test_a_listed_group_with_no_ranks_has_them_all(store, save):
+    def rank(number):
+        pair = {"pg_name": str(1 + number // 2), "ranks": [number // 2 * 2, number // 2 * 2 + 1]}
+        groups = [{"pg_name": "0", "pg_size": 4, "ranks": []}, {"ranks": 5}, pair]
+        events = [annotation("ProfilerStep#1", 0, 1000), call("cudaLaunchKernel", 1, 1, 1)]
+        events += [kernel("ncclKernel_AllReduce", 100 * number + 5, 495 - 100 * number, 1)]
+        events += [call("cudaLaunchKernel", 3, 1, 2)]
+        events += [kernel("ncclKernel_AllGather", 600 + 200 * (number // 2), 50, 2, tid=8)]
+        info = {"rank": number, "world_size": 4, "pg_config": groups}
+        return save(events, distributedInfo=info, baseTimeNanoseconds=17 * 10**17)
+
+    found = table(store.ingest(*map(rank, range(4))), "pod", "collectives")
+    assert {row["group"] for row in found} == {"0 (0-3)", "1 (0,1)", "2 (2,3)"}

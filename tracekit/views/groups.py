@@ -59,28 +59,35 @@ class Lane:
     scores: dict[Group, float] = field(default_factory=lambda: defaultdict(float))
 
 
-def _listed_groups(connection: "Connection") -> dict[int, dict[str, Group]]:
+def _read_groups(text: str, world: Group) -> list[Group]:
+    """A group of all ranks may list none."""
+    groups, listed = [], json.loads(text)
+    for entry in listed if isinstance(listed, list) else ():
+        with suppress(LookupError, TypeError, ValueError, OverflowError):
+            ranks = tuple(map(int, entry["ranks"] or world.ranks))
+            groups.append(Group(str(entry["pg_name"]), ranks))
+    return groups
+
+
+def _listed_groups(connection: "Connection", world: Group) -> dict[int, dict[str, Group]]:
     """For each rank, the groups that its file lists, by name."""
     groups: dict[int, dict[str, Group]] = defaultdict(dict)
     shared: dict[str, list[Group]] = defaultdict(list)
     query = "SELECT rank, metadata ->> '$.distributedInfo.pg_config' FROM sources"
     for rank, text in connection.execute(query).fetchall():
         if text and text not in shared:
-            with suppress(LookupError, TypeError, ValueError):
-                listed = json.loads(text)
-                shared[text] = [
-                    Group(str(g["pg_name"]), tuple(map(int, g["ranks"]))) for g in listed
-                ]
+            with suppress(ValueError, RecursionError):
+                shared[text] = _read_groups(text, world)
         groups[rank] |= {group.name: group for group in shared.get(text, ()) if rank in group.ranks}
     return groups
 
 
 def load_calls(connection: "Connection") -> tuple[list[Call], dict[int, list[Group]]]:
     """Every call in time order, and the groups that a call with none on record may be of."""
-    listed = _listed_groups(connection)
     sizes = connection.execute("SELECT max(world_size), list(DISTINCT rank) FROM sources")
     ((world_size, present),) = sizes.fetchall()
     world = Group("world", tuple(sorted({*range(min(world_size or 0, 1 << 20)), *present})))
+    listed = _listed_groups(connection, world)
     known: dict[tuple[str, str | None], Group] = {}
     calls = []
     for *values, name, ranks in connection.execute("""
