@@ -1,6 +1,8 @@
 import pytest
 from support import FIXTURES, annotation, call, corpus, kernel, notes, op, read_json, table
 
+from tracekit import UsageError
+
 PARALLEL = FIXTURES / "tensorflow/xplane/input_parallel.xplane.pb.gz"
 
 
@@ -85,3 +87,9 @@ def test_device_pipelines_are_listed_apart_and_never_the_bottleneck(trace, store
         "device:1",
     ]
     assert table(run, "tfdata") == []
+
+
+@pytest.mark.parametrize("format", ["dot", "folded"])
+def test_the_tree_formats_refuse_the_iterators(format, store):
+    with pytest.raises(UsageError, match="scope, graph and code"):
+        store.ingest(PARALLEL).report("tfdata").render(format, table="iterators")

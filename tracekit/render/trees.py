@@ -42,9 +42,9 @@ def guides(depths: Sequence[int], width: int) -> list[str]:
 
 def _tree(document: Document, format: str) -> tuple[ResultTable, list[dict[str, Any]], list[int]]:
     table = document.tables[0]
-    if not table.flame_column:
-        raise UsageError(f"--format {format} is for the trees of the scope, graph and code views")
     names = [field.name for field in table.fields]
+    if not table.flame_column or "label" not in names:
+        raise UsageError(f"--format {format} is for the trees of the scope, graph and code views")
     rows = [dict(zip(names, row, strict=True)) for row in table.rows]
     return table, rows, _parents([row["depth"] for row in rows])
 
