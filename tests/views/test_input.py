@@ -93,3 +93,17 @@ def test_device_pipelines_are_listed_apart_and_never_the_bottleneck(trace, store
 def test_the_tree_formats_refuse_the_iterators(format, store):
     with pytest.raises(UsageError, match="scope, graph and code"):
         store.ingest(PARALLEL).report("tfdata").render(format, table="iterators")
+
+
+@pytest.mark.parametrize("inner_start", [0, 5])
+def test_a_loader_within_a_range_of_the_users(inner_start, ingest):
+    loader = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+    events = [annotation("ProfilerStep#1", 0, 100), annotation("data loading", 0, 60)]
+    events += [annotation(loader, inner_start, 20), op("aten::div", 30, 10), op("aten::div", 31, 8)]
+    run = ingest(events)
+    assert {row["category"]: row["self_ns"] for row in table(run, "input", "host")} == {
+        "reading on demand": 30_000,
+        "reading in advance": 20_000,
+        "preprocessing": 10_000,
+    }
+    assert [row["calls"] for row in table(run, "input", "ops")] == [1, 1, 1]
