@@ -16,7 +16,8 @@ _STACK_FRAMES = 5
 _KEYS = {
     "op": (
         Field("op", "Single op", "name", is_key=True),
-        "coalesce(node, if(ends_with(scope, op_type), scope, concat_ws('/', scope, op_type)))",
+        """coalesce(node, if(
+            ends_with('/' || scope, '/' || op_type), scope, concat_ws('/', scope, op_type)))""",
     ),
     "shape": (Field("shapes", "Input shapes", "text", is_key=True), "shapes"),
     "stack": (Field("stack", "Stack, from the inside out", "name", is_key=True), "stack"),
