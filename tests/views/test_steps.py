@@ -141,3 +141,9 @@ def test_a_job_whose_device_work_outlasts_its_markers_is_device_bound(ingest):
 def test_the_terminal_draws_a_stacked_bar_for_each_step(ingest):
     text = ingest([marker(0, 0, 60), annotation(LOADER, 0, 30), op("mm", 30, 20)]).report("steps")
     assert "▓" * 30 + "▒" * 20 + "·" * 10 + "\n▓ input  ▒ host_compute  · other" in text.render()
+
+
+def test_a_step_that_was_picked_is_not_called_the_only_one(ingest):
+    events = [annotation(f"ProfilerStep#{n}", 10 * n, 10) for n in range(3)]
+    assert "one step" not in notes(ingest(events), "steps", step=1)
+    assert "one step" in notes(ingest(events[:1]), "steps", step=0)

@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,9 @@ def _flag(steps: list[Row]) -> None:
 def load_steps(connection: "Connection", selection: Selection) -> list[Row]:
     """The selected steps, each with a `status`, which never depends on the selection."""
     steps, groups = query(connection, "FROM steps ORDER BY rank, start_ns"), defaultdict(list)
+    counts = Counter(step["rank"] for step in steps)
     for step in steps:
+        step["is_only"] = counts[step["rank"]] == 1
         step["status"] = "stub" if step["phase"] == "idle" else "typical"
         if step["phase"] != "idle":
             groups[step["rank"], step["phase"]].append(step)
@@ -139,7 +141,7 @@ def step_notes(steps: Sequence[Row]) -> list[str]:
     counts = [len(found) for found in by_key(steps, "rank").values()]
     if len(set(counts)) > 1:
         notes.append(f"The ranks have different numbers of steps, {min(counts)} to {max(counts)}.")
-    if max(counts) == 1 and steps[0]["found_by"] != "whole":
+    if all(step["is_only"] for step in steps) and steps[0]["found_by"] != "whole":
         notes.append("There is one step, so nothing shows how much steps vary.")
     if outlasts(typical):
         notes.append(
