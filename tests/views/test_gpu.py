@@ -1,5 +1,5 @@
 import pytest
-from support import call, corpus, expected_for, kernel, op, span, table
+from support import call, corpus, expected_for, kernel, notes, op, span, table
 
 TRACE = [
     *(call("cudaLaunchKernel", 2 * n, 1, n + 1) for n in range(4)),
@@ -60,3 +60,9 @@ def test_overlap_and_idle_time_equal_the_references(trace, store):
     assert got == pytest.approx(
         {stream: row["host_wait_us"] for stream, row in idle.items()}, abs=1
     )
+
+
+def test_a_summary_of_kernels_points_to_the_kernel_view(ingest):
+    header = "Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns)"
+    run = ingest(f"{header},Name\n100.0,50,1,50.0,50.0,50,50,0.0,saxpy\n".encode())
+    assert "--view kernel has its totals" in notes(run, "gpu")

@@ -10,6 +10,7 @@ from tracekit.views.view import (
     Result,
     Row,
     View,
+    exists,
     fetch,
     query,
     run_queries,
@@ -100,6 +101,12 @@ def _sequences(connection: "Connection") -> list[Row]:
     return rows[:_LISTED]
 
 
+def _why_empty(connection: "Connection") -> str:
+    if exists(connection, "work"):
+        return "The device work has no start and end on record. --view kernel has its totals."
+    return HOW_TO_RECORD
+
+
 def _build(connection: "Connection", selection: Selection) -> Result:
     work, few = selected(selection), side_limit(selection)
     run_queries(connection, "device_gaps", selection, selected_work=work, gap_count=few or _LISTED)
@@ -114,7 +121,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         copy_directions(connection, selection),
         table_of("sequences", _SEQUENCES, _sequences(connection), few),
         fetch(connection, "counters", _COUNTERS, "total DESC, name, counter", few),
-    ], [] if devices else [HOW_TO_RECORD]
+    ], [] if devices else [_why_empty(connection)]
 
 
 VIEW = View(
