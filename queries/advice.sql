@@ -31,7 +31,7 @@ WITH marks AS (
 ),
 gaps AS (
     SELECT start_ns AS end_ns, queued_ns, max(marks.end_ns) OVER (
-        ORDER BY marks.start_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ORDER BY marks.start_ns, queued_ns ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ) AS idle_from
     FROM marks
 )
@@ -60,7 +60,9 @@ FROM (
 -- host has also lost its lead: as much idle time until the next such call as it waited for work.
 CREATE TEMP TABLE blocking AS
 WITH calls AS (
-    SELECT *, lead(start_ns, 1, (SELECT max(end_ns) FROM windows)) OVER (ORDER BY start_ns) AS next_ns
+    SELECT
+        *, lead(start_ns, 1, (SELECT max(end_ns) FROM windows)) OVER (ORDER BY start_ns, id)
+            AS next_ns
     FROM host_calls
     WHERE role = 'blocking' AND start_ns + dur_ns < (SELECT max(start_ns) FROM launched)
 ),
@@ -69,7 +71,8 @@ moments AS (
         id, moment, coalesce(before_ns + least(at_ns - idle.start_ns, late_ns), 0) AS idle_ns,
         at_ns <= idle.start_ns + late_ns AS is_idle
     FROM (
-        SELECT id, unnest([start_ns, start_ns + dur_ns, next_ns]) AS at_ns, unnest([1, 2, 3]) AS moment
+        SELECT
+            id, unnest([start_ns, start_ns + dur_ns, next_ns]) AS at_ns, unnest([1, 2, 3]) AS moment
         FROM calls
     )
     ASOF LEFT JOIN idle ON at_ns >= idle.start_ns
@@ -93,7 +96,7 @@ FROM blocking
 LEFT JOIN (SELECT id AS parent_id, op_type FROM events WHERE kind = 'op' AND $selected_rank)
     USING (parent_id)
 GROUP BY ALL
-ORDER BY cost_ns DESC, name;
+ORDER BY cost_ns DESC, name, stack_id;
 
 CREATE TEMP VIEW kernel_pace AS
 SELECT count(*) AS kernels, median(dur_ns)::BIGINT AS median_ns,
@@ -103,7 +106,8 @@ WHERE kind = 'kernel' AND $selected;
 
 CREATE TEMP VIEW host_call_sums AS
 SELECT role, count(*) AS calls, sum(dur_ns) AS total_ns, max(dur_ns) AS max_ns,
-    coalesce(sum(dur_ns) FILTER (dur_ns > 20000000), 0) AS long_ns, arg_max(name, dur_ns) AS longest
+    coalesce(sum(dur_ns) FILTER (dur_ns > 20000000), 0) AS long_ns,
+    arg_max(name, (dur_ns, name)) AS longest
 FROM host_calls
 GROUP BY role;
 
@@ -111,4 +115,4 @@ CREATE TEMP VIEW loaders AS
 SELECT name FROM events
 WHERE activity = 'input' AND kind <> 'memcpy' AND $selected
 GROUP BY name
-ORDER BY sum(self_ns) DESC;
+ORDER BY sum(self_ns) DESC, name;

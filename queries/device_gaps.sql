@@ -32,7 +32,7 @@ SELECT
     cause_of(idle_from, start_ns, call_start_ns) AS cause, call_track_id, name AS next_work
 FROM (
     SELECT *, max(end_ns) OVER (
-        PARTITION BY rank, file, device ORDER BY start_ns, id
+        PARTITION BY rank, file, device ORDER BY start_ns, call_start_ns, id
         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ) AS idle_from
     FROM launched
@@ -40,20 +40,23 @@ FROM (
 WHERE start_ns > idle_from;
 
 CREATE TEMP TABLE longest_gaps AS
-FROM device_gaps WHERE $selected ORDER BY gap_ns DESC, rank, start_ns LIMIT $gap_count;
+FROM device_gaps WHERE $selected ORDER BY gap_ns DESC, rank, start_ns, device LIMIT $gap_count;
 
 -- What the launching thread did in each: the innermost span that covers half of it.
 CREATE TEMP VIEW explained_gaps AS
 WITH covering AS (
     SELECT
         gap.rank, gap.device, gap.start_ns,
-        arg_min(coalesce(op_type, name), (activity IS DISTINCT FROM 'input', kind = 'python', dur_ns))
-            AS host_activity
+        arg_min(
+            coalesce(op_type, name),
+            (activity IS DISTINCT FROM 'input', kind = 'python', dur_ns, -id)
+        ) AS host_activity
     FROM longest_gaps AS gap
     JOIN (
         FROM events
         WHERE dur_ns * 2 >= (SELECT min(gap_ns) FROM longest_gaps) AND $selected_rank
-            AND (kind IN ('op', 'annotation', 'api', 'python') OR kind = 'span' AND activity IS NOT NULL)
+            AND (kind IN ('op', 'annotation', 'api', 'python')
+                OR kind = 'span' AND activity IS NOT NULL)
     ) AS span ON span.rank = gap.rank
         AND (track_id = call_track_id OR activity IN ('input', 'compile'))
         AND 2 * (least(span.start_ns + dur_ns, end_ns) - greatest(span.start_ns, gap.start_ns))

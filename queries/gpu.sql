@@ -29,8 +29,8 @@ sums AS (
         sum(if(is_collective, added(start_ns, end_ns, collective_reach), 0)) AS communication_ns,
         sum(added(start_ns, end_ns, greatest(compute_reach, collective_reach)))
             FILTER (is_compute OR is_collective) AS either_ns,
-        sum(if(cause_of(any_reach, start_ns, call_start_ns) = 'host', greatest(start_ns - any_reach, 0), 0))
-            AS host_wait_ns
+        sum(greatest(start_ns - any_reach, 0)
+            * (cause_of(any_reach, start_ns, call_start_ns) = 'host')::INTEGER) AS host_wait_ns
     FROM reached
     GROUP BY rank, device, lane
 )
@@ -46,18 +46,23 @@ SELECT sums.*, name FROM unions(false) AS sums LEFT JOIN devices USING (rank, de
 -- Work is in the queue from the start of its launch until it starts.
 CREATE TEMP VIEW view_streams AS
 WITH changes AS (
-    SELECT rank, track_id AS lane, unnest([call_start_ns, start_ns]) AS time_ns, unnest([1, -1]) AS change
+    SELECT
+        rank, track_id AS lane, unnest([call_start_ns, start_ns]) AS time_ns,
+        unnest([1, -1]) AS change
     FROM launched
     WHERE call_start_ns <= start_ns
 ),
 depths AS (
-    SELECT *, sum(change) OVER (PARTITION BY rank, lane ORDER BY time_ns, change DESC ROWS UNBOUNDED PRECEDING)
-        AS depth
+    SELECT *, sum(change) OVER (
+        PARTITION BY rank, lane ORDER BY time_ns, change DESC ROWS UNBOUNDED PRECEDING
+    ) AS depth
     FROM changes
 )
 FROM unions(true)
 LEFT JOIN (
-    SELECT rank, lane, max(depth) AS max_queue_depth, avg(depth) FILTER (change = 1) AS mean_queue_depth
+    SELECT
+        rank, lane, max(depth) AS max_queue_depth,
+        avg(depth) FILTER (change = 1) AS mean_queue_depth
     FROM depths GROUP BY ALL
 ) USING (rank, lane);
 

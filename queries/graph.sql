@@ -50,7 +50,8 @@ JOIN stacks AS caller ON caller.rank = callee.rank AND caller.stack_id = callee.
 GROUP BY ALL;
 
 CREATE TEMP VIEW stack_weights AS
-SELECT name AS vertex, sum(self_ns) AS self_ns, sum(device_ns) AS device_ns, 0 AS calls, 0 AS launches
+SELECT
+    name AS vertex, sum(self_ns) AS self_ns, sum(device_ns) AS device_ns, 0 AS calls, 0 AS launches
 FROM stacks
 WHERE $selected_rank AND $every_step
 GROUP BY name;

@@ -20,7 +20,8 @@ WITH replayed AS (
 nodes AS (
     SELECT
         signature, name, avg(place) AS place, count(*) AS calls, sum(dur_ns) AS total_ns,
-        min(dur_ns) AS min_ns, max(dur_ns) AS max_ns, total_ns // nullif(count(dur_ns), 0) AS mean_ns,
+        min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
+        total_ns // nullif(count(dur_ns), 0) AS mean_ns,
         min(min(start_ns)) OVER (PARTITION BY signature) AS first_ns
     FROM replayed
     GROUP BY signature, name, nth

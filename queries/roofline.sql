@@ -1,4 +1,4 @@
--- The roofline view. The ingest has left float ops and bytes only on the outermost op that has them.
+-- The roofline view. The ingest leaves float ops and bytes only on the outermost op with any.
 
 CREATE TEMP TABLE costs AS
 WITH counted AS (
@@ -45,7 +45,7 @@ FROM events ANTI JOIN covered USING (rank, id)
 WHERE kind = 'op' AND shapes IS NOT NULL AND device_ns > 0 AND $selected
 GROUP BY op_type
 HAVING share >= 0.05
-ORDER BY share DESC
+ORDER BY share DESC, op
 LIMIT 3;
 
 CREATE TEMP VIEW whole AS

@@ -4,7 +4,7 @@ CREATE TEMP VIEW done_instead AS
 WITH parts AS (
     SELECT
         id, parent_id, kind IN ('kernel', 'memcpy', 'memset', 'graph') AS on_device,
-        CASE WHEN kind = 'step' THEN 'code outside every op' ELSE coalesce(op_type, name) END AS name,
+        if(kind = 'step', 'code outside every op', coalesce(op_type, name)) AS name,
         sum(least(start_ns + dur_ns, until_ns) - greatest(start_ns, from_ns)) AS within_ns
     FROM events JOIN late ON start_ns < until_ns AND start_ns + dur_ns > from_ns
     WHERE $selected AND self_ns > 0 AND activity IS DISTINCT FROM 'collective'
@@ -14,10 +14,13 @@ WITH parts AS (
 own AS (
     SELECT name, on_device, sum(within_ns - coalesce(inner_ns, 0)) AS time_ns
     FROM parts
-    LEFT JOIN (SELECT parent_id AS id, sum(within_ns) AS inner_ns FROM parts GROUP BY ALL) USING (id)
+    LEFT JOIN (SELECT parent_id AS id, sum(within_ns) AS inner_ns FROM parts GROUP BY ALL)
+        USING (id)
     GROUP BY ALL
     UNION ALL
-    SELECT 'what came before its recording', false, sum(greatest(least(until_ns, began_ns) - from_ns, 0))
+    SELECT
+        'what came before its recording', false,
+        sum(greatest(least(until_ns, began_ns) - from_ns, 0))
     FROM late, (SELECT min(start_ns) AS began_ns FROM steps WHERE $selected)
 )
 SELECT name, least(share, 1) AS share

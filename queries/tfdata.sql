@@ -9,7 +9,7 @@ WHERE starts_with(name, 'Iterator::') AND iterator IS NOT NULL AND dur_ns IS NOT
     AND start_ns IS NOT NULL AND $selected_rank;
 
 -- A call's caller is its consumer's call around it. A background stage makes an element within a
--- Produce span instead, and a Consume span with the same element's id lies in the call that takes it.
+-- Produce span instead, and a Consume span with the element's id lies in the call that takes it.
 CREATE TEMP TABLE callers_of AS
 WITH elements AS MATERIALIZED (
     SELECT *, name[:-8] AS stage, args ->> 'element_id' AS element
@@ -51,9 +51,10 @@ SELECT
     rank, iterator, side, count(*) AS calls, count(*) FILTER (dur_ns > 50000) AS slow_calls,
     sum(dur_ns) AS total_ns, sum(dur_ns) // count(*) AS mean_ns, min(dur_ns) AS min_ns,
     max(dur_ns) AS max_ns,
-    side || ':' || (row_number() OVER (PARTITION BY rank, side ORDER BY min(start_ns)) - 1)
-        AS pipeline,
-    (SELECT any_value(host) FROM sources WHERE sources.rank = pipeline_calls.rank) AS host
+    side || ':' || (
+        row_number() OVER (PARTITION BY rank, side ORDER BY min(start_ns), iterator) - 1
+    ) AS pipeline,
+    (SELECT min(host) FROM sources WHERE sources.rank = pipeline_calls.rank) AS host
 FROM pipeline_calls
 GROUP BY rank, iterator, side;
 

@@ -66,3 +66,16 @@ def test_a_summary_of_kernels_points_to_the_kernel_view(ingest):
     header = "Time (%),Total Time (ns),Instances,Avg (ns),Med (ns),Min (ns),Max (ns),StdDev (ns)"
     run = ingest(f"{header},Name\n100.0,50,1,50.0,50.0,50,50,0.0,saxpy\n".encode())
     assert "--view kernel has its totals" in notes(run, "gpu")
+
+
+@pytest.mark.parametrize("streams", [(7, 8), (8, 7)])
+def test_a_gap_ends_with_the_work_that_was_launched_first(streams, ingest):
+    calls = [call("cudaLaunchKernel", ts, 1, n) for n, ts in enumerate((0, 2, 90), 1)]
+    work = [kernel("b", 100, 5, n, tid=stream) for n, stream in enumerate(streams, 2)]
+    run = ingest([*calls, kernel("a", 5, 5, 1), *sorted(work, key=lambda event: event["tid"])])
+    assert [row["cause"] for row in table(run, "gpu", "gaps")] == ["dependency"]
+
+
+def test_of_two_spans_that_are_equally_long_the_inner_explains_a_gap(ingest):
+    run = ingest([*TRACE, op("split", 220, 200)])
+    assert table(run, "gpu", "gaps")[0]["host_activity"] == "split"

@@ -115,8 +115,14 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     return [
         main_table("devices", _DEVICES, devices, selection),
         fetch(connection, "streams", _STREAMS, "busy_ns DESC, rank, device, stream", few),
-        fetch(connection, "idle", _IDLE, "idle_ns DESC"),
-        fetch(connection, "gaps", _GAPS, "gap_ns DESC, rank, start_ns", title="The longest gaps"),
+        fetch(connection, "idle", _IDLE, "idle_ns DESC, cause"),
+        fetch(
+            connection,
+            "gaps",
+            _GAPS,
+            "gap_ns DESC, rank, start_ns, device",
+            title="The longest gaps",
+        ),
         fetch(connection, "launches", _LAUNCHES, "total_ns DESC, name", few),
         copy_directions(connection, selection),
         table_of("sequences", _SEQUENCES, _sequences(connection), few),

@@ -84,8 +84,8 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         main_table("summary", _SUMMARY, summary, selection, layout="record"),
         table_of("steps", _STEPS, by_step, few and 2 * few, chart=bars),
         table_of("ranks", _RANKS, ranks if len(ranks) > 1 else [], few),
-        fetch(connection, "host", _HOST, "self_ns DESC"),
-        fetch(connection, "ops", _OPS, "self_ns DESC, name", few and 2 * few),
+        fetch(connection, "host", _HOST, "self_ns DESC, category"),
+        fetch(connection, "ops", _OPS, "self_ns DESC, name, category", few and 2 * few),
     ], notes
 
 

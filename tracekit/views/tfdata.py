@@ -84,7 +84,7 @@ def _tree(rows: list[Row], root: str) -> list[Row]:
 def find_bottlenecks(connection: "Connection", selection: Selection) -> tuple[list[Row], list[Row]]:
     """Each host pipeline's bottleneck, the worst first, with its `tree`; and every pipeline."""
     run_queries(connection, "tfdata", selection, call=int(selection.call))
-    pipelines = query(connection, "FROM pipelines ORDER BY side DESC, max_ns DESC, rank")
+    pipelines = query(connection, "FROM pipelines ORDER BY side DESC, max_ns DESC, rank, pipeline")
     calls, found = defaultdict(list), []
     for row in query(connection, "FROM call_trees"):
         calls[row["rank"], row["root"]].append(row)
