@@ -33,14 +33,18 @@ class Report:
 
         types: dict[str, type[pl.DataType]] = {"name": pl.String, "text": pl.String}
         types |= {"flag": pl.Boolean} | dict.fromkeys(("share", "amount"), pl.Float64)
-        return {
-            table.name: pl.DataFrame(
-                list(table.rows),
-                schema={field.name: types.get(field.style, pl.Int64) for field in table.fields},
-                orient="row",
-            )
-            for table in self._document.tables
-        }
+
+        def frame(table: ResultTable) -> pl.DataFrame:
+            rows, schema = list(table.rows), {}
+            for index, field in enumerate(table.fields):
+                # The float ops of many ranks add up to more than 64 bits hold.
+                is_wide = field.style in ("large", "bytes", "ns", "count") and any(
+                    abs(row[index] or 0) >= 2**63 for row in rows
+                )
+                schema[field.name] = pl.Int128 if is_wide else types.get(field.style, pl.Int64)
+            return pl.DataFrame(rows, schema=schema, orient="row")
+
+        return {table.name: frame(table) for table in self._document.tables}
 
     def render(
         self, format: str = "table", *, table: str | None = None, width: int | None = None

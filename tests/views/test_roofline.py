@@ -81,3 +81,10 @@ def test_an_unknown_device_asks_for_its_peaks(ingest):
 def test_inputs_that_are_no_sizes_give_no_count(name, shapes, values, ingest):
     run = ingest([op(name, 0, 5, Input_Dims=shapes, Concrete_Inputs=values)])
     assert table(run, "roofline") == []
+
+
+def test_float_ops_may_add_up_to_more_than_64_bits(ingest):
+    shapes = [[2**19, 2**19], [2**19, 2**18]]
+    run = ingest([op("aten::mm", 10 * n, 5, Input_Dims=shapes) for n in range(100)])
+    assert flops_by_op(run) == {"aten::mm": 100 * 2**57}
+    assert table(run, "op")[0]["flops"] == 100 * 2**57
