@@ -147,3 +147,9 @@ def test_a_step_that_was_picked_is_not_called_the_only_one(ingest):
     events = [annotation(f"ProfilerStep#{n}", 10 * n, 10) for n in range(3)]
     assert "one step" not in notes(ingest(events), "steps", step=1)
     assert "one step" in notes(ingest(events[:1]), "steps", step=0)
+
+
+def test_a_backward_range_with_no_time_marks_no_pass(ingest):
+    untimed = annotation("backward", 0, 1)
+    del untimed["ts"]
+    assert table(ingest([op("aten::sum", 0, 5), untimed]), "steps", "passes") == []

@@ -25,8 +25,9 @@ def assign_passes(timeline: Timeline) -> None:
     by_autograd = _within(timeline, recording.with_trait(Trait.BACKWARD))
     recorded = events.pop("training_pass", np.zeros(len(by_autograd), np.uint8))
     backward = by_autograd | _within(timeline, recorded == Pass.BACKWARD)
-    if not backward.any() and (named := recording.with_trait(Trait.NAMES_BACKWARD)).any():
-        backward = _during(timeline, named & timeline.timed) & ~recording.of_kind(*DEVICE_WORK)
+    named = recording.with_trait(Trait.NAMES_BACKWARD) & timeline.timed
+    if not backward.any() and named.any():
+        backward = _during(timeline, named) & ~recording.of_kind(*DEVICE_WORK)
     # Only with gradients on does an op get a sequence number.
     again = by_autograd & ~recording.with_trait(Trait.BACKWARD)
     again &= recording.recorded("sequence_number") >= 0
