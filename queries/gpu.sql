@@ -108,13 +108,11 @@ LIMIT 200;
 CREATE TEMP VIEW view_counters AS
 SELECT name, counter, count(*) AS calls, sum(value) AS total, avg(value) AS mean
 FROM (
-    SELECT name, counter, try_cast(args ->> ('$."' || counter || '"') AS DOUBLE) AS value
-    FROM (
-        SELECT name, args, unnest(json_keys(args)) AS counter
-        FROM events
-        WHERE category = 'cuda_profiler_range' AND $selected
-    )
-    WHERE regexp_full_match(counter, '[\w.]+')
+    SELECT
+        name, unnest(json_keys(args)) AS counter,
+        try_cast(unnest(args ->> '$.*') AS DOUBLE) AS value
+    FROM events
+    WHERE category = 'cuda_profiler_range' AND $selected
 )
-WHERE value IS NOT NULL
+WHERE regexp_full_match(counter, '[\w.]+') AND abs(value) < 1e100
 GROUP BY ALL;

@@ -51,9 +51,10 @@ SELECT
     sizes_in(launch, 'block') AS block,
     sizes_in(launch, 'grid') AS grid,
     -- Profilers write 0 where they could not work it out.
-    nullif(try_cast(coalesce(
+    try_cast(coalesce(
         launch ->> 'est. achieved occupancy %', launch ->> 'theoretical occupancy %'
-    ) AS DOUBLE), 0) / 100 AS occupancy
+    ) AS DOUBLE) AS percent,
+    if(percent > 0 AND isfinite(percent), percent / 100, NULL) AS occupancy
 FROM timed;
 
 CREATE TEMP VIEW view_copies AS FROM work WHERE kind IN ('memcpy', 'memset');

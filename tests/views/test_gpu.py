@@ -79,3 +79,11 @@ def test_a_gap_ends_with_the_work_that_was_launched_first(streams, ingest):
 def test_of_two_spans_that_are_equally_long_the_inner_explains_a_gap(ingest):
     run = ingest([*TRACE, op("split", 220, 200)])
     assert table(run, "gpu", "gaps")[0]["host_activity"] == "split"
+
+
+def test_only_numbers_are_counters_or_an_occupancy(ingest):
+    args = {'a"b': 1, "endless": "inf", "lost": "nan", "none": None, "list": [1], "sm.cycles": 7}
+    launched = kernel("k", 0, 5, 1) | {"args": {"est. achieved occupancy %": "inf"}}
+    run = ingest([span("k", 0, 5, "cuda_profiler_range") | {"args": args}])
+    assert [(r["counter"], r["total"]) for r in table(run, "gpu", "counters")] == [("sm.cycles", 7)]
+    assert table(ingest([launched]), "kernel")[0]["occupancy"] is None
