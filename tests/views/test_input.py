@@ -1,5 +1,5 @@
 import pytest
-from support import FIXTURES, annotation, call, corpus, kernel, notes, op, read_json, table
+from support import FIXTURES, annotation, call, corpus, kernel, notes, op, read_json, span, table
 
 from tracekit import UsageError
 
@@ -107,3 +107,8 @@ def test_a_loader_within_a_range_of_the_users(inner_start, ingest):
         "preprocessing": 10_000,
     }
     assert [row["calls"] for row in table(run, "input", "ops")] == [1, 1, 1]
+
+
+def test_an_iterator_of_any_name_gets_advice(ingest):
+    run = ingest([span("Iterator::a\nb", 0, 99, id=7)])
+    assert "prefetch" in table(run, "tfdata")[0]["advice"]

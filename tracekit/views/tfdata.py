@@ -93,7 +93,7 @@ def find_bottlenecks(connection: "Connection", selection: Selection) -> tuple[li
             tree = _tree(rows, pipeline["iterator"])
             (worst,) = (row for row in tree if row["role"] == "bottleneck")
             advice = next(
-                text for kind, text in _ADVICE.items() if re.fullmatch(kind, worst["name"])
+                text for kind, text in _ADVICE.items() if re.fullmatch(kind, worst["name"], re.S)
             )
             more = {"latency_ns": tree[0]["total_ns"], "advice": advice, "tree": tree}
             found.append(pipeline | worst | more)
