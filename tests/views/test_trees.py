@@ -234,3 +234,9 @@ def test_wrong_usage_exits_2_and_lists_what_is_valid(arguments, hint, cli):
     result = cli("report", TOPK, *arguments)
     assert (result.status, result.out) == (2, "")
     assert hint in result.err
+
+
+def test_a_cprofile_beside_stacks_is_said_to_be_left_out(store, save):
+    profile = FIXTURES / "python/workload.prof"
+    assert "cProfile is left out" in notes(store.ingest(save(NET), profile), "code")
+    assert "cProfile is left out" not in notes(store.ingest(profile), "code")

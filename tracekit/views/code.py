@@ -21,6 +21,7 @@ _SHARED = (
     "cProfile records callers, not stacks: below a function with several callers, "
     "time and calls are shared out in proportion."
 )
+_APART = "The run has stacks, so its cProfile is left out. Ingest that as a run of its own."
 
 
 def _from_stacks(stacks: Stacks, rows: list[Row]) -> Node:
@@ -70,6 +71,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
             for side, share in query(connection, "FROM without_stack")[0].items()
             if share and share >= 0.005
         ]
+        notes += [_APART] * exists(connection, "function_calls")
     elif callers := query(connection, "FROM function_calls"):
         root = unfold({row["name"]: row for row in query(connection, "FROM functions")}, callers)
         notes.append(_SHARED)
