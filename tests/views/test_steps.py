@@ -153,3 +153,7 @@ def test_a_backward_range_with_no_time_marks_no_pass(ingest):
     untimed = annotation("backward", 0, 1)
     del untimed["ts"]
     assert table(ingest([op("aten::sum", 0, 5), untimed]), "steps", "passes") == []
+
+
+def test_an_empty_trace_is_not_said_to_have_totals(ingest):
+    assert notes(ingest([]), "steps").startswith("The run has no timeline")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 TYPICAL = ("typical", "slow")
 NO_STEPS = (
-    "The run has totals but no timeline, and so no steps. Ingest a trace, such as the file of "
+    "The run has no timeline, and so no steps. Ingest a trace, such as the file of "
     "export_chrome_trace(), an .xplane.pb or an Nsight export."
 )
 _HOW_FOUND = {
