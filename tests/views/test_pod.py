@@ -146,3 +146,16 @@ def test_a_listed_group_with_no_ranks_has_them_all(store, save):
 
     found = table(store.ingest(*map(rank, range(4))), "pod", "collectives")
     assert {row["group"] for row in found} == {"0 (0-3)", "1 (0,1)", "2 (2,3)"}
+
+
+def test_a_picked_step_has_the_rank_on_which_it_is_not_typical(store, save):
+    def rank(number):
+        events = [annotation(f"ProfilerStep#{n}", 100 * n, 100) for n in range(3)]
+        for n in range(3):
+            count = 1 if (number, n) == (1, 1) else 20
+            events += [op("aten::mm", 100 * n + at, 1) for at in range(count)]
+        return save(events, distributedInfo={"rank": number, "world_size": 2})
+
+    run = store.ingest(rank(0), rank(1))
+    assert [row["status"] for row in table(run, "steps", step=1)] == ["typical", "stub"]
+    assert [row["rank"] for row in table(run, "pod", "workers", step=1)] == [0, 1]

@@ -74,8 +74,9 @@ def load_steps(connection: "Connection", selection: Selection) -> list[Row]:
 
 
 def typical_of(steps: Sequence[Row]) -> list[Row]:
-    """A step that was picked with `--step` stands for itself."""
-    return [step for step in steps if step["status"] in TYPICAL] or list(steps)
+    """A step that was picked with `--step` stands for itself, on every rank."""
+    is_one = len({step["step"] for step in steps}) == 1
+    return [step for step in steps if is_one or step["status"] in TYPICAL] or list(steps)
 
 
 def by_key(rows: Iterable[Row], key: str) -> dict[Any, list[Row]]:
