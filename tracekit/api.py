@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from tracekit.report import Report
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.store.views_sql import init_script
-from tracekit.views import DEFAULT_VIEW, Selection, build_report
+from tracekit.views import DEFAULT_VIEW, Selection, build_report, find_view
+from tracekit.views.critical_path import create_path_tables
 
 if TYPE_CHECKING:
     import polars as pl
@@ -60,7 +61,42 @@ class Run:
         One that may be repeated takes a list.
         """
         selection = Selection.of({"rank": rank, "step": step, "limit": limit or None, **options})
-        return build_report(self._catalog, self._manifest, view, selection)
+        return build_report(self._catalog, self._manifest, find_view(view), selection)
+
+    def whatif(
+        self,
+        scale: str | Sequence[str] = (),
+        *,
+        scenario: str | Sequence[str] = (),
+        rank: int | None = None,
+    ) -> Report:
+        """The step time after changes such as `"name:aten::mm=0.5"`, on every rank or on one.
+
+        With no change, it ranks the scenarios and the top ops by what they would save.
+        """
+        from tracekit.replay.selectors import parse_scale, parse_scenario
+        from tracekit.views.whatif import view_of
+
+        scales = [
+            parse(text)
+            for parse, given in ((parse_scale, scale), (parse_scenario, scenario))
+            for text in ([given] if isinstance(given, str) else given)
+        ]
+        return build_report(self._catalog, self._manifest, view_of(scales), Selection(rank))
+
+    def diff(self, after: "Run", *, limit: int | None = None) -> Report:
+        """What changed from this run to a later one, for a typical step."""
+        from tracekit.store.session import open_session
+        from tracekit.views.diff import compare
+        from tracekit.views.diff_sides import READS, read_side
+
+        sides = []
+        for run in (self, after):
+            with open_session(run._catalog, run._manifest, set(READS)) as connection:
+                sides.append(read_side(connection))
+        return Report(
+            "diff", f"{self.name} to {after.name}", *compare(sides[0], sides[1], limit or None)
+        )
 
     def sql(self, query: str) -> "pl.DataFrame":
         """Query the run's tables; `all_runs.events` and the like span the store."""
@@ -94,6 +130,8 @@ class Run:
             raise UsageError("the query is empty")
         spans_runs = bool(re.search(r"all_runs|show\s+all", query, re.I))
         with open_session(self._catalog, self._manifest, all_runs=spans_runs) as connection:
+            if re.search(r"(?i)\b(critical_path|slack)\b", query):  # costly, so made on request
+                create_path_tables(connection)
             yield connection.sql(query)
 
     def __repr__(self) -> str:

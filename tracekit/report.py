@@ -32,7 +32,7 @@ class Report:
         import polars as pl
 
         types: dict[str, type[pl.DataType]] = {"name": pl.String, "text": pl.String}
-        types |= {"flag": pl.Boolean} | dict.fromkeys(("share", "amount"), pl.Float64)
+        types |= {"flag": pl.Boolean} | dict.fromkeys(("share", "change", "amount"), pl.Float64)
 
         def frame(table: ResultTable) -> pl.DataFrame:
             rows, schema = list(table.rows), {}

@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 Style = Literal[
-    "name", "text", "flag", "number", "amount", "count", "large", "ns", "time", "bytes", "share"
+    "name",
+    "text",
+    "flag",
+    "number",
+    "amount",
+    "count",
+    "large",
+    "ns",
+    "time",
+    "bytes",
+    "share",
+    "change",
 ]
 FOR_PROGRAMS = -1
 """The priority of a column that people see only when they ask for it."""

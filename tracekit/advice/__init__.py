@@ -25,5 +25,9 @@ def recommend(
     )
     found = [rule(evidence) for rule in _RULES] if evidence and least else []
     of_time = [advice for advice in found if advice and (advice.at_stake_ns or 0) >= (least or 0)]
-    of_time.sort(key=lambda advice: -(advice.at_stake_ns or 0))
+    if of_time and evidence:
+        from tracekit.advice.savings import with_savings  # here, because it brings numba
+
+        of_time = with_savings(of_time, evidence)
+    of_time.sort(key=lambda a: -((a.at_stake_ns or 0) if a.saving_ns is None else a.saving_ns))
     return sorted(of_time + of_memory, key=lambda advice: advice.rule != "out_of_memory")

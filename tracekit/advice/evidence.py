@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tracekit.views.groups import Call
 from tracekit.views.kernel import kernel_rows
-from tracekit.views.matching import analyse
+from tracekit.views.matching import Pod, analyse
 from tracekit.views.pod import calls_in, straggler_rows
 from tracekit.views.selection import Selection
 from tracekit.views.typical import by_key, mean, narrowed, outlasts
@@ -28,6 +28,8 @@ class Advice(NamedTuple):
     options: str
     """Of the `tracekit report` that shows more."""
     at_stake_bytes: int | None = None
+    saving_ns: float | None = None
+    """What a replay predicts for following the advice."""
 
 
 class Evidence:
@@ -70,8 +72,12 @@ class Evidence:
         return {row["role"]: row for row in self.rows("host_call_sums")}
 
     @cached_property
+    def pod(self) -> Pod:
+        return analyse(self.connection)
+
+    @cached_property
     def collectives(self) -> list[Call]:
-        return calls_in(analyse(self.connection).calls, self.typical)
+        return calls_in(self.pod.calls, self.typical)
 
     @cached_property
     def stragglers(self) -> list[Row]:

@@ -1,15 +1,15 @@
 """The commands. Each turns its arguments into a call of the API, and prints the result."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tracekit.api import Run, Store
+from tracekit.cli import comparisons
 from tracekit.cli import options as opt
 from tracekit.cli.console import emit, progress_bar, standard_output
-from tracekit.cli.options import Format, row_limit
+from tracekit.cli.options import Format, chosen_store, row_limit
 from tracekit.cli.query_table import query_table
 from tracekit.render import Document
 from tracekit.render.cells import duration, harmless, size
@@ -57,11 +57,6 @@ def _before_any_command(
     context.obj = store
 
 
-def _store(context: typer.Context, given: Path | None) -> Store:
-    """--store may come before or after the command's name."""
-    return Store(given or context.obj)
-
-
 def _ingest(store: Store, paths: list[str], **options: Any) -> Run:
     with progress_bar("Ingesting") as on_progress:
         return store.ingest(*paths, on_progress=on_progress, **options)
@@ -94,7 +89,9 @@ def ingest(
         "sample_rate": sample_rate,
         "jobs": jobs,
     }
-    made = _ingest(_store(context, store), paths, run=run, replace=replace, **reading)._manifest
+    made = _ingest(
+        chosen_store(context, store), paths, run=run, replace=replace, **reading
+    )._manifest
     ranks = f" on {len(made.ranks):,} ranks" if len(made.ranks) > 1 else ""
     events = f"{made.event_count:,} event{'s' * (made.event_count != 1)}"
     length = f" over {duration(made.dur_ns)}" if made.dur_ns else ""
@@ -114,9 +111,7 @@ def report(
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
     step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
     limit: opt.LimitOption = None,
-    table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this table. For csv: the first.")
-    ] = None,
+    table: opt.TableOption = None,
     format: opt.FormatOption = Format.table,
     output: opt.OutputOption = None,
     strict: opt.StrictOption = False,
@@ -129,7 +124,7 @@ def report(
 ) -> None:
     """Print a view of a run."""
     check_options(find_view(view), Selection.of(options))  # before a long ingest
-    runs = _store(context, store)
+    runs = chosen_store(context, store)
     if paths:
         chosen = _ingest(
             runs,
@@ -150,6 +145,10 @@ def report(
     emit(result._document.only(table), format, output)
 
 
+app.command()(comparisons.whatif)
+app.command()(comparisons.diff)
+
+
 @app.command()
 def sql(
     context: typer.Context,
@@ -162,7 +161,7 @@ def sql(
     debug: opt.DebugOption = False,
 ) -> None:
     """Run a query on a run's tables."""
-    with _store(context, store).run(run)._query(query) as result:
+    with chosen_store(context, store).run(run)._query(query) as result:
         if result is not None:
             table = query_table(result, row_limit(limit, format, _QUERY_ROWS))
             emit(Document([table]), format, output)
@@ -176,7 +175,7 @@ def shell(
     debug: opt.DebugOption = False,
 ) -> None:
     """Open DuckDB's shell on a run's tables."""
-    raise typer.Exit(_store(context, store).run(run).shell())
+    raise typer.Exit(chosen_store(context, store).run(run).shell())
 
 
 @app.command()
@@ -187,7 +186,7 @@ def runs(
     debug: opt.DebugOption = False,
 ) -> None:
     """List the runs in the store, the latest last."""
-    chosen = _store(context, store)
+    chosen = chosen_store(context, store)
     found = [run._manifest for run in chosen.runs()]
     for_people = format in (Format.table, Format.markdown)
     rows = [
@@ -215,7 +214,7 @@ def rm(
     debug: opt.DebugOption = False,
 ) -> None:
     """Delete runs from the store."""
-    _store(context, store).remove(*names)
+    chosen_store(context, store).remove(*names)
 
 
 @app.command()

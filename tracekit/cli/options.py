@@ -32,6 +32,11 @@ def row_limit(limit: int | None, format: Format, default: int) -> int | None:
     return limit or None
 
 
+def chosen_store(context: typer.Context, given: Path | None) -> Store:
+    """--store may come before or after the command's name."""
+    return Store(given or context.obj)
+
+
 def _complete_run(incomplete: str) -> list[str]:
     try:
         return [run.name for run in Store().runs() if run.name.startswith(incomplete)]
@@ -104,6 +109,9 @@ FormatOption = Annotated[
         metavar="FORMAT",
         help="table, json, csv or markdown; for a tree, dot or folded.",
     ),
+]
+TableOption = Annotated[
+    str | None, typer.Option("--table", metavar="NAME", help="Only this table. For csv: the first.")
 ]
 OutputOption = Annotated[
     Path | None, typer.Option("--output", metavar="FILE", help="Write to a file, not to stdout.")

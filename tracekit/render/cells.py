@@ -46,6 +46,8 @@ def cell(value: Any, field: Field) -> str:
         return _scaled(value, _LARGE_UNITS, "").strip()
     if field.style == "bytes":
         return size(value)
+    if field.style == "change":
+        return f"{value:+.1%}"
     if field.style == "share":
         return f"{value:.1%}"
     if field.style == "amount" and 0 < value < 0.001:

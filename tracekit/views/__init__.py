@@ -9,6 +9,7 @@ from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.views import (
     code,
+    critical_path,
     fragmentation,
     gpu,
     graph,
@@ -39,6 +40,7 @@ _MODULES = (
     tfdata,
     gpu,
     pod,
+    critical_path,
     memory,
     fragmentation,
     op,
@@ -84,17 +86,11 @@ def _check_selection(connection: "Connection", run: Manifest, selection: Selecti
             raise UsageError(f"{run.name} has no step {selection.step}. {hint}")
 
 
-def build_report(catalog: Catalog, run: Manifest, view_name: str, selection: Selection) -> Report:
+def build_report(catalog: Catalog, run: Manifest, view: View, selection: Selection) -> Report:
     from tracekit.store.session import open_session, stored_diagnostics
 
-    view = find_view(view_name)
     check_options(view, selection)
-    needed = {
-        *view.reads,
-        "diagnostics",
-        "sources",
-        *(["steps"] if selection.step is not None else []),
-    }
+    needed = {*view.reads, "diagnostics", "sources", *["steps"] * (selection.step is not None)}
     with open_session(catalog, run, needed) as connection:
         _check_selection(connection, run, selection)
         tables, notes = view.build(connection, selection)

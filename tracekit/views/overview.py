@@ -8,7 +8,7 @@ from tracekit.advice import Advice, Evidence, recommend
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
 from tracekit.schema import SNAPSHOT
-from tracekit.views import allocators, op, pod, steps, tfdata
+from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
 from tracekit.views.kernel_rules import class_of_op
@@ -68,6 +68,7 @@ _RECOMMENDATIONS = (
     Field("rule", "Rule", "text", FOR_PROGRAMS),
     Field("at_stake_ns", "at stake", "ns"),
     Field("share", "of a step", "share"),
+    Field("saving_ns", "saved in a replay", "ns"),
     Field("at_stake_bytes", "at stake", "bytes"),
     Field("evidence", "Why", "text"),
     Field("advice", "Try", "text"),
@@ -164,6 +165,7 @@ def _recommendation(advice: Advice, step_ns: int, run: str) -> Row:
     row = advice._asdict() | {
         "command": f"tracekit report --run {shlex.quote(run)} {advice.options}"
     }
+    row["saving_ns"] = advice.saving_ns and round(advice.saving_ns)
     if time := advice.at_stake_ns:
         row |= {"at_stake_ns": round(time), "share": min(time / step_ns, 1)}
     return row
@@ -237,7 +239,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
 VIEW = View(
     "overview",
     "Where a step's time goes, what limits it, and what to try first",
-    (*op.VIEW.reads, *pod.READS, *tfdata.READS, *allocators.READS),
+    (*op.VIEW.reads, *pod.READS, *tfdata.READS, *allocators.READS, *critical_path.READS),
     _build,
     sums_ranks=False,
     explains_flaws=True,

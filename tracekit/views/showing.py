@@ -15,7 +15,7 @@ def matches(patterns: Iterable[str], text: str) -> bool:
     return any(re.fullmatch(pattern, text, re.S) for pattern in patterns)
 
 
-def _suggestion(pattern: str, known: Collection[str]) -> str:
+def suggestion(pattern: str, known: Collection[str]) -> str:
     """The text that was probably meant, as a pattern."""
     plain = re.sub(r"\.[*+]|[\\^$]", "", pattern).lower()
     near = [text for text in known if plain and plain in text.lower()]
@@ -32,7 +32,7 @@ def _suggestion(pattern: str, known: Collection[str]) -> str:
 def unmatched(option: str, patterns: Iterable[str], known: Collection[str]) -> list[str]:
     return [
         f"{flag_of(option)} '{pattern}' matches nothing; it must match the whole text."
-        + _suggestion(pattern, known)
+        + suggestion(pattern, known)
         for pattern in patterns
         if not any(matches([pattern], text) for text in known)
     ]

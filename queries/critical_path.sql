@@ -1,0 +1,39 @@
+-- The critical-path view, over the tables `critical_path` and `slack`.
+
+CREATE TEMP VIEW view_path AS FROM critical_path WHERE $selected;
+
+CREATE TEMP VIEW counted AS FROM view_path WHERE is_typical OR NOT $every_step;
+
+CREATE TEMP VIEW view_bound_by AS
+SELECT activity, sum(dur_ns) AS dur_ns, sum(dur_ns) / sum(sum(dur_ns)) OVER () AS share
+FROM counted
+GROUP BY activity;
+
+CREATE TEMP VIEW view_steps AS
+SELECT step, sum(time_ns) AS dur_ns, arg_max(activity, (time_ns, activity)) AS bound_by,
+    max(time_ns) / sum(time_ns) AS share
+FROM (SELECT step, activity, sum(dur_ns) AS time_ns FROM view_path GROUP BY ALL)
+GROUP BY step;
+
+CREATE TEMP TABLE ranked AS
+WITH own AS (
+    SELECT
+        label, count(*) AS calls, sum(self_ns) AS total_ns, min(slack_ns) AS min_slack_ns,
+        median(slack_ns)::BIGINT AS median_slack_ns
+    FROM slack JOIN (SELECT *, id AS event_id FROM events) USING (rank, event_id)
+    WHERE $selected AND step IN (SELECT step FROM counted)
+    GROUP BY label
+),
+on_path AS (
+    SELECT
+        label, arg_max(activity, dur_ns) AS activity, sum(dur_ns) AS path_ns,
+        path_ns / sum(path_ns) OVER () AS share
+    FROM counted
+    GROUP BY label
+)
+SELECT label AS name, * EXCLUDE (label) FROM on_path FULL JOIN own USING (label);
+
+CREATE TEMP VIEW view_ops AS FROM ranked WHERE path_ns > 0;
+
+-- What takes time, though hardly any of it is on the path.
+CREATE TEMP VIEW view_slack AS FROM ranked WHERE total_ns > 10 * coalesce(path_ns, 0);

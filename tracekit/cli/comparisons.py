@@ -1,0 +1,79 @@
+"""The commands that compare a run with a prediction, or with another run."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from tracekit.api import load
+from tracekit.cli import options as opt
+from tracekit.cli.console import emit, say
+from tracekit.cli.options import Format, chosen_store, row_limit
+from tracekit.errors import TracekitError
+
+_DIFF_ROWS = 20
+
+
+def whatif(
+    context: typer.Context,
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="PATH", help="Traces to ingest first.")
+    ] = None,
+    scale: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SELECTOR=FACTOR", help="Scale the time of name:REGEX or activity:NAME."
+        ),
+    ] = None,
+    scenario: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="no-input-wait, no-launch-overhead, free-communication, no-straggler or "
+            "faster-device=N.",
+        ),
+    ] = None,
+    rank: Annotated[int | None, typer.Option(metavar="N", help="Change only this rank.")] = None,
+    run: opt.RunOption = None,
+    table: opt.TableOption = None,
+    format: opt.FormatOption = Format.table,
+    output: opt.OutputOption = None,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Predict the step time after a change. With no change, rank the usual ones."""
+    runs = chosen_store(context, store)
+    chosen = runs.ingest(*paths, run=run) if paths else runs.run(run)
+    result = chosen.whatif(scale or (), scenario=scenario or (), rank=rank)
+    emit(result._document.only(table), format, output)
+
+
+def diff(
+    context: typer.Context,
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help="A run's name, or a trace.")],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="The same.")],
+    fail_above: Annotated[
+        str | None,
+        typer.Option(metavar="PERCENT", help="Exit 1 if a step got slower by more, as in 5%."),
+    ] = None,
+    limit: opt.LimitOption = None,
+    table: opt.TableOption = None,
+    format: opt.FormatOption = Format.table,
+    output: opt.OutputOption = None,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Say what changed between two runs."""
+    from tracekit.views.diff import regressions
+
+    if fail_above is not None and not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?%", fail_above):
+        raise typer.BadParameter("it takes a percentage, such as 5%", param_hint="--fail-above")
+    old, new = (load(source, store=chosen_store(context, store)) for source in (before, after))
+    result = old.diff(new, limit=row_limit(limit, format, _DIFF_ROWS))
+    emit(result._document.only(table), format, output)
+    if fail_above is not None:
+        if not (steps := result.tables["steps"].to_dicts()):
+            raise TracekitError("--fail-above needs a step time, and the runs have none in common")
+        for step in regressions(steps, float(fail_above[:-1]) / 100):
+            say("error", f"the step is {step['relative_change']:.1%} slower, above {fail_above}")
+            raise typer.Exit(1)

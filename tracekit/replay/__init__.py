@@ -1,0 +1,1 @@
+"""One graph of what waits for what, behind the critical path and `whatif`. Private."""

@@ -1,0 +1,180 @@
+"""A run's graph together with its steps: what a step takes under any weights, and why."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tracekit.arrays import NO_ROW, Array, follow
+from tracekit.replay.events import Events, fetch_columns
+from tracekit.replay.graph import Graph, Times
+from tracekit.replay.waits import Link, Waits, find_waits
+from tracekit.schema import Activity, Kind
+from tracekit.views.groups import Call
+from tracekit.views.matching import Pod
+from tracekit.views.selection import Selection
+from tracekit.views.typical import by_key, outlasts, typical_of
+from tracekit.views.view import Row, create_table, run_queries
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+
+class Pieces(NamedTuple):
+    """A path, cut where the steps of the rank that it ends on begin and end."""
+
+    edge: Array
+    step: Array  # an index into the model's steps; -1 for device work after the last
+    start: Array
+    length: Array
+
+
+class Model:
+    def __init__(
+        self,
+        connection: "Connection",
+        steps: Sequence[Row],
+        pod: Pod,
+        frames: Sequence[str] = (),
+        is_excerpt: bool = False,
+    ) -> None:
+        """`frames` names the Python frames that must have points. An excerpt has only the steps."""
+        ranks, numbers = ({int(step[key]) for step in steps} for key in ("rank", "step"))
+        chosen = f"rank IN {[*ranks]}" + f" AND step IN {[*numbers]}" * is_excerpt
+        create_table(connection, "scaled_frames", {"name": "VARCHAR"}, ([name] for name in frames))
+        run_queries(connection, "replay", Selection(), chosen=chosen)
+        offsets = {row["rank"]: row["offset_ns"] for row in pod.offsets}
+        self.steps, self.events = steps, Events(connection, steps, offsets)
+        sources = (
+            fetch_columns(connection, f"replayed_{n}") for n in ("syncs", "flows", "dataflow")
+        )
+        self._waits, self._extra_times = find_waits(self.events, *sources), list[int]()
+        self._join_collectives(pod.calls)
+        self.bounds = self.events.first[self.events.cuts]
+        self.is_device_bound = False
+        self._spans = [
+            span for own in by_key(self._numbered(), "rank").values() for span in self._measure(own)
+        ]
+        self.graph = Graph(self.events, self._waits, np.array(self._extra_times, np.int64))
+        self.recorded = self.graph.replay()
+
+    def _numbered(self) -> list[Row]:
+        return [step | {"index": index} for index, step in enumerate(self.steps)]
+
+    def _new_point(self, time: int) -> int:
+        self._extra_times.append(time)
+        return len(self.events.time) + len(self._extra_times) - 1
+
+    def _join_collectives(self, calls: Sequence[Call]) -> None:
+        """A collective ends its transfer time after the last rank has arrived."""
+        events = self.events
+        matched = [call for call in calls if call.members]
+        rows = events.rows_of(
+            np.array([call.rank << 32 | call.event_id for call in matched], np.int64)
+        )
+        of_instance: dict[int, list[int]] = {}
+        for call, row in zip(matched, rows.tolist(), strict=True):
+            of_instance.setdefault(id(call.members), []).extend([row] * (row != NO_ROW))
+        edges = []
+        for members in (members for members in of_instance.values() if len(members) > 1):
+            arrival = self._new_point(int(events.start[members].max()))
+            edges += [(events.first[row], arrival, Link.HAND_OFF) for row in members]
+            # A sender, or a broadcast's root, may be done before the others arrive.
+            waiting = (row for row in members if events.end[row] >= self._extra_times[-1])
+            edges += [(arrival, events.last[row], Link.PEER) for row in waiting]
+        tail, head, link = np.array(edges, np.int64).reshape(-1, 3).T
+        self._waits += [
+            Waits(tail[link == k], head[link == k], k, False) for k in (Link.HAND_OFF, Link.PEER)
+        ]
+
+    def _end_of_work(self, rank: int, time: int) -> int:
+        """A point that waits for all of a rank's work that is done by then."""
+        events = self.events
+        done = (events.point_lane >> 32 == rank) & (events.time <= time)
+        done &= follow(events.owner, events.kind, Kind.INSTANT) != Kind.INSTANT
+        points = np.flatnonzero(done)
+        lasts = points[np.append(np.diff(events.point_lane[points]) != 0, True)[: len(points)]]
+        point = self._new_point(time)
+        self._waits.append(Waits(lasts, np.full(len(lasts), point), Link.HAND_OFF, False))
+        return point
+
+    def _measure(self, steps: list[Row]) -> list[tuple[int, int, int]]:
+        """For one rank: the points between which its typical steps lie, and how many they are."""
+        events, typical, last = self.events, typical_of(steps), steps[-1]
+        if last["found_by"] in ("serving", "loader", "repetition", "whole"):
+            cut = self.bounds[last["index"], 1]
+            self.bounds[last["index"], 1] = self._end_of_work(last["rank"], int(events.time[cut]))
+        on_host = ~events.is_work & (events.rank == last["rank"]) & (events.kind != Kind.INSTANT)
+        if not (outlasts(typical) or not on_host.any()):
+            return [(first, last, 1) for first, last in self.bounds[[s["index"] for s in typical]]]
+        self.is_device_bound |= outlasts(typical)
+        ends = (max(s["device_end_ns"] or 0, s["start_ns"] + s["dur_ns"]) for s in typical)
+        end = self._end_of_work(last["rank"], max(ends) + events.offsets[last["rank"]])
+        count = typical[-1]["index"] - typical[0]["index"] + 1
+        return [(self.bounds[typical[0]["index"], 0], end, count)]
+
+    def step_ns(self, time: Array) -> int:
+        """The mean over the ranks' typical steps."""
+        first, last, count = np.array(self._spans).T
+        return round(int((time[last] - time[first]).sum()) / int(count.sum()))
+
+    def path(self, times: Times) -> Pieces:
+        """Back from the last step or device work to finish."""
+        ends = np.concatenate([self.bounds[:, 1], self.events.last[self.events.is_work]])
+        end = ends[times.time[ends].argmax()]
+        ranks = np.append(
+            [step["rank"] for step in self.steps], self.events.rank[self.events.is_work]
+        )
+        rank = ranks[times.time[ends].argmax()]
+        own = np.flatnonzero(np.array([step["rank"] for step in self.steps]) == rank)
+        starts, stops = times.time[self.bounds[own]].T
+        edges = self.graph.path_to(end, times)
+        reached = times.time[self.graph.head[edges]]
+        cuts = np.unique(np.concatenate([reached, starts, stops]))
+        begin, length = cuts[:-1], np.diff(cuts)
+        place = np.searchsorted(starts, begin, "right") - 1
+        step = np.where((place >= 0) & (begin < stops[place]), own[place], NO_ROW)
+        edge = edges[np.searchsorted(reached, begin, "right").clip(max=len(edges) - 1)]
+        is_work = follow(self.graph.label[edge], self.events.is_work, False)
+        kept = (step != NO_ROW) | (begin >= stops.max()) & (is_work | self.is_device_bound)
+        return Pieces(edge[kept], step[kept], begin[kept], length[kept])
+
+    def typical_part(self, pieces: Pieces) -> tuple[Pieces, int]:
+        """The pieces in typical steps and after the last, and the number of those steps."""
+        rank = self.steps[pieces.step.max()]["rank"] if len(pieces.step) else None
+        wanted = [
+            s["index"] for s in typical_of([s for s in self._numbered() if s["rank"] == rank])
+        ]
+        kept = np.isin(pieces.step, [*wanted, *[NO_ROW] * self.is_device_bound])
+        return Pieces(*(column[kept] for column in pieces)), max(len(wanted), 1)
+
+    def bound_by(self, pieces: Pieces) -> dict[str, int]:
+        """The path's time by activity, the longest first."""
+        sums = np.zeros(len(Activity), np.int64)
+        np.add.at(sums, self.graph.activity[pieces.edge], pieces.length)
+        return {
+            Activity(code).name.lower(): int(sums[code]) for code in np.argsort(-sums) if sums[code]
+        }
+
+    def notes(self, pieces: Pieces) -> list[str]:
+        graph, notes = self.graph, []
+        if count := len(np.unique(pieces.edge[graph.is_inferred[pieces.edge]])):
+            notes.append(
+                f"The trace does not record {count:,} of the waits on the path. They are inferred "
+                "from the timing."
+            )
+        if (graph.link == Link.UNTRACED).any():
+            notes.append(
+                "The loader's workers are not in the trace, so a wait for them ends no earlier "
+                "than it did, unless it is scaled itself."
+            )
+        if graph.mended:
+            notes.append(
+                f"{graph.mended:,} recorded dependencies go back in time, and are left out."
+            )
+        if self.is_device_bound:
+            notes.append(
+                "The device work outlasts the steps, so a step is the time from the first one's "
+                "start to the end of that work, over their number."
+            )
+        return notes

@@ -1,0 +1,75 @@
+"""The critical path and each event's slack, as the SQL tables `critical_path` and `slack`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tracekit.arrays import NO_ROW, Array, follow
+from tracekit.replay.model import Model, Pieces
+from tracekit.schema import Activity, Kind
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_GAP = "(no event)"
+_EMPTY = """
+CREATE TEMP TABLE critical_path (rank INTEGER, step BIGINT, event_id BIGINT, name VARCHAR,
+    label VARCHAR, activity VARCHAR, start_ns BIGINT, dur_ns BIGINT, is_inferred BOOLEAN,
+    is_typical BOOLEAN);
+CREATE TEMP TABLE slack (rank INTEGER, event_id BIGINT, label VARCHAR, slack_ns BIGINT);"""
+
+
+def _texts(codes: Array, texts: list[str]) -> Any:
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(texts, pa.string()))
+
+
+def _path_table(model: Model, pieces: Pieces) -> Any:
+    """Pieces of one event that follow each other are one row."""
+    graph, events = model.graph, model.events
+    label, activity = graph.label[pieces.edge], graph.activity[pieces.edge]
+    changes = (np.diff(label) != 0) | (np.diff(activity) != 0) | (np.diff(pieces.step) != 0)
+    firsts = np.flatnonzero(
+        np.append(True, changes | (np.diff(pieces.start) != pieces.length[:-1]))
+    )
+    label, step, owner = label[firsts], pieces.step[firsts], graph.owner[pieces.edge[firsts]]
+    numbers, ranks = (np.array([row[key] for row in model.steps]) for key in ("step", "rank"))
+    texts, is_gap = [_GAP, *events.texts[1:]], label == NO_ROW
+    # On the clock of the rank whose steps cut the path.
+    offset = events.offsets[int(ranks[pieces.step.max()])]
+    typical = model.typical_part(pieces)[0].step
+    return pa.table(
+        {
+            "rank": np.where(owner == NO_ROW, ranks[step], events.rank[owner]),
+            "step": pa.array(numbers[step], mask=step == NO_ROW),
+            "event_id": pa.array(events.key[label] & 0xFFFFFFFF, mask=is_gap),
+            "name": _texts(follow(label, events.name, 0), texts),
+            "label": _texts(np.where(is_gap, 0, events.text_of(label)), texts),
+            "activity": _texts(activity[firsts], [code.name.lower() for code in Activity]),
+            "start_ns": pieces.start[firsts] - offset,
+            "dur_ns": np.add.reduceat(pieces.length, firsts),
+            "is_inferred": np.logical_or.reduceat(graph.is_inferred[pieces.edge], firsts),
+            "is_typical": np.isin(step, typical),
+        }
+    )
+
+
+def _slack_table(model: Model) -> Any:
+    events = model.events
+    rows = np.flatnonzero(events.kind != Kind.INSTANT)
+    columns = {"rank": events.rank[rows], "event_id": events.key[rows] & 0xFFFFFFFF}
+    columns |= {"label": _texts(events.text_of(rows), events.texts)}
+    return pa.table(columns | {"slack_ns": model.graph.slack()[rows]})
+
+
+def create_tables(connection: "Connection", model: Model | None) -> list[str]:
+    """Returns the notes on the path."""
+    connection.execute(_EMPTY)
+    if not model or not len((pieces := model.path(model.recorded)).edge):
+        return []
+    for name, table in (
+        ("critical_path", _path_table(model, pieces)),
+        ("slack", _slack_table(model)),
+    ):
+        connection.from_arrow(table).insert_into(name)
+    return model.notes(pieces)

@@ -1,0 +1,226 @@
+"""What each point waits for beside the point before it: as recorded, or as the times suggest."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from tracekit.arrays import NO_ROW, Array, Columns, Mask, follow
+from tracekit.joins import latest_match, rank_among
+from tracekit.replay.events import Events
+from tracekit.schema import Activity, Kind, Pass
+
+_BLOCKING = r".*Synchronize.*|.*Memcpy(WithStream|DtoH(_v2)?)?"
+_PROMPT_NS = 30_000  # device work that starts this soon after other work was waiting for it
+_IDLE_NS = 20_000  # a shorter gap on a thread is no wait
+_FULL_QUEUE = 500  # launches. Drivers hold about a thousand.
+
+
+class Link(IntEnum):
+    ORDER = 0  # on a thread or a stream
+    LAUNCH = 1
+    STREAM_WAIT = 2
+    BLOCKING = 3
+    HAND_OFF = 4
+    PEER = 5
+    UNTRACED = 6  # from the origin: it ends no earlier than it did
+
+
+class Waits(NamedTuple):
+    tail: Array
+    head: Array
+    link: Link
+    is_inferred: bool
+
+
+def _latest(events: Events, points: Array, wanted: Array, groups: Array | None = None) -> Array:
+    """For each wanted point, the last of `points` by its time, on its rank or in its group."""
+    group = events.point_lane >> 32 if groups is None else groups
+    found = latest_match(points, group, events.time, group[wanted], events.time[wanted])
+    return np.where(events.time[found] <= events.time[wanted], found, NO_ROW)
+
+
+def _streams(events: Events) -> list[Array]:
+    work = np.flatnonzero(events.is_work)
+    return np.split(work, np.flatnonzero(np.diff(events.lane[work])) + 1) if len(work) else []
+
+
+def _launches(events: Events) -> Iterator[Waits]:
+    work = np.flatnonzero(events.is_work & (events.launcher != NO_ROW))
+    call = events.launcher[work]
+    tail = np.where(events.end[call] <= events.start[work], events.last[call], events.first[call])
+    yield Waits(tail, events.first[work], Link.LAUNCH, False)
+    # A copy that is done when its call returns has held the call up.
+    copies = (events.kind[work] == Kind.MEMCPY) & (events.end[work] <= events.end[call])
+    copies &= (events.kind[call] == Kind.API) & (events.activity[work] != Activity.DEVICE_TO_DEVICE)
+    yield Waits(events.last[work[copies]], events.last[call[copies]], Link.BLOCKING, False)
+
+
+def _recorded_syncs(events: Events, syncs: Columns) -> Iterator[Waits]:
+    calls, work = events.rows_of(syncs["call"]), np.flatnonzero(events.is_work)
+    stream = events.rank << 32 | events.stream & 0xFFFFFFFF
+    order = events.correlation
+    rank = syncs["call"] >> 32 << 32
+    source = latest_match(
+        work, stream, order, rank | syncs["awaited_stream"], syncs["awaited_before"]
+    )
+    known = (source != NO_ROW) & (order[source] <= syncs["awaited_before"]) & (calls != NO_ROW)
+    on_host = known & (syncs["is_on_device"] == 0)
+    yield Waits(events.last[source[on_host]], events.last[calls[on_host]], Link.BLOCKING, False)
+    # The first work after the wait is the last before it, counting backwards.
+    target = latest_match(work, stream, 0 - order, rank | syncs["stream"], -syncs["correlation"])
+    known &= ~on_host & (target != NO_ROW) & (order[target] > syncs["correlation"])
+    yield Waits(events.last[source[known]], events.first[target[known]], Link.STREAM_WAIT, False)
+
+
+def _blocking_calls(events: Events, is_recorded: Mask) -> Iterator[Waits]:
+    """A call waits for work that was launched before it and done when it returned."""
+    calls = np.flatnonzero((events.kind == Kind.API) & events.named(_BLOCKING) & ~is_recorded)
+    waits_for_all = events.named(r".*(Device|Ctx|Thread)Synchronize.*")[calls]
+    latest = np.full(len(calls), NO_ROW)
+    for work in _streams(events):
+        own = np.flatnonzero(events.rank[calls] == events.rank[work[0]])
+        launched = np.maximum.accumulate(follow(events.launcher[work], events.start, 0))
+        ended = np.maximum.accumulate(events.end[work])
+        count = np.minimum(
+            np.searchsorted(launched, events.start[calls[own]], "right"),
+            np.searchsorted(ended, events.end[calls[own]], "right"),
+        )
+        own, last = own[count > 0], work[count[count > 0] - 1]
+        every = waits_for_all[own]
+        yield Waits(events.last[last[every]], events.last[calls[own[every]]], Link.BLOCKING, False)
+        is_later = events.end[last] > follow(latest[own], events.end)
+        latest[own[is_later]] = last[is_later]
+    some = ~waits_for_all & (latest != NO_ROW)
+    yield Waits(events.last[latest[some]], events.last[calls[some]], Link.BLOCKING, True)
+
+
+def _full_queues(events: Events) -> Iterator[Waits]:
+    """A launch into a full queue returns once an earlier piece of work has left it."""
+    for work in _streams(events):
+        call, ended = events.launcher[work], np.maximum.accumulate(events.end[work])
+        done = np.searchsorted(ended, events.end[call], "right")
+        full = (call != NO_ROW) & (done > 0) & (np.arange(len(work)) - done >= _FULL_QUEUE)
+        full &= ~events.named(".*GraphLaunch.*")[call]
+        yield Waits(events.last[work[done[full] - 1]], events.last[call[full]], Link.BLOCKING, True)
+
+
+def _stream_waits(events: Events) -> Iterator[Waits]:
+    work = np.flatnonzero(events.is_work)
+    source = _latest(events, events.last[work], events.first[work])
+    waited = (source != NO_ROW) & (events.point_lane[source] != events.lane[work])
+    waited &= events.start[work] - events.time[source] <= _PROMPT_NS
+    waited &= follow(events.launcher[work], events.end, 0) < events.time[source] - _PROMPT_NS
+    yield Waits(source[waited], events.first[work[waited]], Link.STREAM_WAIT, True)
+
+    # A collective follows the compute that was launched before it, and the update follows it.
+    is_collective = events.activity == Activity.COLLECTIVE
+    launched = follow(events.launcher, events.start, 0)
+    compute = np.flatnonzero(events.is_work & (events.activity == Activity.DEVICE_COMPUTE))
+    rows = np.flatnonzero(events.is_work & is_collective & (events.launcher != NO_ROW))
+    before = latest_match(compute, events.rank, launched, events.rank[rows], launched[rows])
+    known = (before != NO_ROW) & (events.end[before] <= events.start[rows])
+    yield Waits(events.last[before[known]], events.first[rows[known]], Link.STREAM_WAIT, True)
+    side = events.rank * 2 + events.is_work
+    updates, rows = (
+        np.flatnonzero(events.training_pass == Pass.OPTIMIZER),
+        np.flatnonzero(is_collective),
+    )
+    after = latest_match(updates, side, -events.start, side[rows], -events.end[rows])
+    known = (after != NO_ROW) & (events.start[after] >= events.end[rows])
+    yield Waits(events.last[rows[known]], events.first[after[known]], Link.STREAM_WAIT, True)
+
+
+def _flows(events: Events, flows: Columns, dataflow: Columns) -> Iterator[Waits]:
+    tail, head = events.rows_of(flows["tail"]), events.rows_of(flows["head"])
+    known = (tail != NO_ROW) & (head != NO_ROW) & (events.lane[tail] != events.lane[head])
+    tail, head, is_element = tail[known], head[known], flows["is_element"][known] > 0
+    is_over = events.end[tail] <= events.start[head]
+    sources = np.where(is_element | is_over, events.last[tail], events.first[tail])
+    yield Waits(
+        sources, np.where(is_element, events.last[head], events.first[head]), Link.HAND_OFF, False
+    )
+    tail, head = events.rows_of(dataflow["tail"]), events.rows_of(dataflow["head"])
+    known = (tail != NO_ROW) & (head != NO_ROW) & (events.end[tail] <= events.start[head])
+    yield Waits(events.last[tail[known]], events.first[head[known]], Link.HAND_OFF, False)
+
+
+def _queued_work(events: Events) -> Iterator[Waits]:
+    """Work for another thread: gloo's collectives, and the operators of MXNet's engine."""
+    elsewhere = ~events.is_work & ~events.is_main & (events.parent == NO_ROW)
+    ranges = np.flatnonzero(elsewhere & (events.activity == Activity.COLLECTIVE))
+    source = _latest(events, events.first[events.named("c10d::.*")], events.first[ranges])
+    yield Waits(source, events.first[ranges], Link.HAND_OFF, True)
+
+    is_invoke = (events.activity == Activity.LAUNCH) & events.named("MX.*")
+    is_operator = elsewhere & (events.kind == Kind.OP) & ~events.named("DeleteVariable|WaitForVar")
+    for rank in np.unique(events.rank[is_invoke]):
+        invokes, ops = (np.flatnonzero(m & (events.rank == rank)) for m in (is_invoke, is_operator))
+        invokes, ops = (
+            rows[np.argsort(events.start[rows], kind="stable")] for rows in (invokes, ops)
+        )
+        # In turn, but never before the call: the nth operator is of the nth call at the latest.
+        begun, turn = (
+            np.searchsorted(events.start[invokes], events.start[ops], "right") - 1,
+            np.arange(len(ops)),
+        )
+        own = turn + np.minimum.accumulate(np.minimum(begun - turn, 0))
+        yield Waits(
+            events.first[invokes[own[own >= 0]]], events.first[ops[own >= 0]], Link.HAND_OFF, True
+        )
+
+
+def _between_threads(events: Events, is_handed: Mask) -> Iterator[Waits]:
+    """An idle thread wakes after another's last sign of life. A wait ends when one goes idle."""
+    points = np.arange(1, events.host_points)
+    lane, label, owner = events.point_lane, events.label[points], events.owner[points]
+    is_first = lane[points] != lane[points - 1]
+    gap = np.where(is_first, 1 << 62, events.time[points] - events.time[points - 1])
+    is_idle = (label == NO_ROW) & (gap >= _IDLE_NS)
+
+    wakes = points[is_idle & ~events.is_main[owner] & ~is_handed[points]]
+    ranks, by_time = lane >> 32, points[np.lexsort((events.time[points], lane[points] >> 32))]
+    count = rank_among(ranks[by_time], events.time[by_time], ranks[wakes], events.time[wakes] - 1)
+    source = follow(count - 1, by_time)
+    woken = (source != NO_ROW) & (ranks[source] == ranks[wakes]) & (lane[source] != lane[wakes])
+    yield Waits(source[woken], wakes[woken], Link.HAND_OFF, True)
+
+    rests = points[np.append(is_idle[1:], True)[: len(points)] & ~events.is_main[owner]]
+    activity, kind = follow(label, events.activity, 0), follow(label, events.kind, Kind.ANNOTATION)
+    is_wait = np.isin(activity, (Activity.INPUT, Activity.OTHER)) | (kind == Kind.SPAN)
+    is_wait |= (kind == Kind.STEP) & (label == owner) & (events.first[owner] >= points - 3)
+    may_wait = (is_wait | (activity == Activity.NONE)) & (gap >= _IDLE_NS) & ~is_first
+    may_wait &= (label != NO_ROW) | events.is_main[owner]
+    # Plain code waits only for a collective, or for the autograd engine's own thread.
+    awaited = events.owner[rests]
+    is_awaited = (events.activity[awaited] == Activity.COLLECTIVE) | events.named(
+        ".*Backward.*|.*autograd::.*"
+    )[awaited]
+    for sources, among in ((rests, may_wait & is_wait), (rests[is_awaited], may_wait & ~is_wait)):
+        heads = points[among]
+        source = _latest(events, sources, heads)
+        delay = events.time[heads] - events.time[source]
+        ended = (source != NO_ROW) & (lane[source] != lane[heads])
+        ended &= delay <= np.minimum(np.maximum(gap[among] // 2, 10 * _IDLE_NS), gap[among])
+        yield Waits(source[ended], heads[ended], Link.HAND_OFF, True)
+
+
+def _loader_workers(events: Events) -> Iterator[Waits]:
+    """Taking a batch that is ready costs little, so a call that takes far longer has blocked."""
+    calls = np.flatnonzero(events.named(".*_MultiProcessingDataLoaderIter.*") & ~events.is_work)
+    points = np.flatnonzero(np.isin(events.label, calls))
+    step = np.median(np.diff(events.start[events.cuts])) if len(events.cuts) else 0
+    points = points[events.time[points] - events.time[points - 1] > max(step / 8, 2_000_000)]
+    yield Waits(np.zeros(len(points), np.int64), points, Link.UNTRACED, True)
+
+
+def find_waits(events: Events, syncs: Columns, flows: Columns, dataflow: Columns) -> list[Waits]:
+    found = list(_recorded_syncs(events, syncs))
+    is_recorded = np.isin(events.last, found[0].head)
+    found += [*_launches(events), *_blocking_calls(events, is_recorded), *_full_queues(events)]
+    found += [*_stream_waits(events), *_flows(events, flows, dataflow), *_queued_work(events)]
+    is_handed = np.zeros(len(events.time), bool)
+    for waits in (waits for waits in found if waits.link == Link.HAND_OFF):
+        is_handed[waits.head[waits.tail != NO_ROW]] = True
+    return [*found, *_between_threads(events, is_handed), *_loader_workers(events)]

@@ -1,0 +1,92 @@
+"""`--view critical-path`: the chain of work that sets each step's length."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tracekit.results import FOR_PROGRAMS, Chart, Field
+from tracekit.views.columns import main_table
+from tracekit.views.matching import analyse
+from tracekit.views.selection import Selection
+from tracekit.views.typical import load_steps, step_notes
+from tracekit.views.view import Result, View, fetch, query, run_queries, side_limit
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+READS = ("events", "tracks", "steps", "flows", "graph_edges", "collectives")
+_PATH = (
+    Field("rank", "Rank", "number", 2),
+    Field("step", "Step", "number", 1),
+    Field("start_ns", "Start", "time"),
+    Field("dur_ns", "Time", "ns"),
+    Field("name", "On the path", "name"),
+    Field("activity", "Activity", "text"),
+    Field("is_inferred", "Inferred", "flag", 3),
+    Field("event_id", "Event", "number", FOR_PROGRAMS),
+)
+_BOUND_BY = (
+    Field("activity", "Bound by", "text"),
+    Field("dur_ns", "Time", "ns"),
+    Field("share", "Share", "share"),
+)
+_STEPS = (
+    Field("step", "Step", "number"),
+    Field("dur_ns", "Time", "ns"),
+    Field("bound_by", "Bound by", "text"),
+    Field("share", "Share", "share"),
+)
+_OPS = (
+    Field("name", "Op or kernel", "name", is_key=True),
+    Field("activity", "Activity", "text", 2),
+    Field("path_ns", "On the path", "ns"),
+    Field("share", "Of the path", "share"),
+    Field("total_ns", "Self time in all", "ns"),
+    Field("calls", "Calls", "count", 1),
+)
+_SLACK = (
+    Field("name", "Not worth tuning", "name"),
+    Field("total_ns", "Self time in all", "ns"),
+    Field("path_ns", "On the path", "ns"),
+    Field("median_slack_ns", "Median slack", "ns"),
+    Field("min_slack_ns", "Least slack", "ns", 1),
+)
+
+
+def create_path_tables(connection: "Connection") -> list[str]:
+    """Define `critical_path` and `slack`, and return the notes on them."""
+    from tracekit.replay.model import Model  # here, because it brings numba
+    from tracekit.replay.path_tables import create_tables
+
+    steps = load_steps(connection, Selection())
+    model = Model(connection, steps, analyse(connection)) if steps else None
+    return create_tables(connection, model) + step_notes(steps)
+
+
+def _build(connection: "Connection", selection: Selection) -> Result:
+    notes, few = create_path_tables(connection), side_limit(selection)
+    run_queries(connection, "critical_path", selection)
+    ops = query(connection, "FROM view_ops ORDER BY path_ns DESC, name")
+    # A few rows should be the longest. All of them read best in order.
+    order, title = ("dur_ns DESC, start_ns", "The longest pieces") if few else ("start_ns", "")
+    return [
+        fetch(connection, "path", _PATH, order, few, title=title),
+        fetch(
+            connection,
+            "bound_by",
+            _BOUND_BY,
+            "dur_ns DESC, activity",
+            chart=Chart("bars", ("share",)),
+        ),
+        main_table("ops", _OPS, ops, replace(selection, limit=few and 2 * few)),
+        fetch(connection, "slack", _SLACK, "total_ns DESC, name", few),
+        fetch(connection, "steps", _STEPS, "step", few),
+    ], notes
+
+
+VIEW = View(
+    "critical-path",
+    "The chain of work that sets each step's length, and the slack of the rest",
+    READS,
+    _build,
+    sums_ranks=False,
+)

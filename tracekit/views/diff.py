@@ -1,0 +1,160 @@
+"""`tracekit diff`: what changed between two runs, and whether that is more than noise."""
+
+import math
+from collections import defaultdict
+
+from tracekit.render.cells import duration
+from tracekit.results import FOR_PROGRAMS, Field
+from tracekit.views.diff_sides import Figure, Side
+from tracekit.views.typical import ratio, total
+from tracekit.views.view import Result, Row, table_of
+
+_PHASE = Field("phase", "Phase", "text")
+_CHANGE = (
+    Field("before_ns", "Before", "ns"),
+    Field("after_ns", "After", "ns"),
+    Field("change_ns", "Change", "ns"),
+    Field("noise_ns", "Noise", "ns", 3),
+    Field("verdict", "Verdict", "text"),
+)
+_CALLS = (
+    Field("side", "On", "text", 1),
+    Field("before_calls", "Calls before", "amount", 2),
+    Field("after_calls", "Calls after", "amount", 2),
+)
+_STEPS = (
+    _PHASE,
+    Field("name", "Typical", "text"),
+    *_CHANGE,
+    Field("relative_change", "By", "change"),
+)
+_MEMORY = (
+    Field("name", "Peak memory", "text"),
+    *(Field(f"{name}_bytes", name.title(), "bytes") for name in ("before", "after", "change")),
+)
+_LISTS = {"ops": "Op", "kernels": "Kernel", "scopes": "Scope"}
+_REAL = ("slower", "faster", "new", "gone", "more calls", "fewer calls", "longer", "shorter")
+# Student's t for 99%, by degrees of freedom. A diff makes many comparisons.
+_T = {1: 63.7, 2: 9.9, 3: 5.8, 4: 4.6, 6: 3.7, 10: 3.2, 20: 2.85, 50: 2.68}
+_SMALLEST_CHANGE = 0.02
+
+
+def _noise(before: Figure, after: Figure) -> float | None:
+    """Welch's test: a smaller change may well be chance."""
+    if before.error is None or after.error is None:
+        return None
+    if not (variance := before.error**2 + after.error**2):
+        return 0
+    spread = before.error**4 / (before.samples - 1) + after.error**4 / (after.samples - 1)
+    freedom = variance**2 / spread
+    return next(t for n, t in reversed(_T.items()) if n <= max(freedom, 1)) * math.sqrt(variance)
+
+
+def _verdict(before: Figure, after: Figure, noise: float | None) -> str:
+    change = after.value - before.value
+    if abs(change) <= max(noise or 0, _SMALLEST_CHANGE * before.value):
+        return "same" if abs(change) <= _SMALLEST_CHANGE * before.value else "within noise"
+    if not (before.value and after.value):
+        return "new" if after.value else "gone"
+    if before.calls and after.calls:
+        of_calls = before.value * (after.calls / before.calls - 1)
+        if abs(change - of_calls) < abs(change) / 2:
+            return "more calls" if change > 0 else "fewer calls"
+    words = ("faster", "slower") if noise is not None else ("shorter", "longer")
+    return words[change > 0]
+
+
+def _rows(before: Side, after: Side) -> dict[str, list[Row]]:
+    """Only the phases that both runs have are compared."""
+    tables = defaultdict[str, list[Row]](list)
+    phases = {None} | {key[0] for key in before.figures} & {key[0] for key in after.figures}
+    for key in (key for key in before.figures | after.figures if key[0] in phases):
+        (phase, table, name, side), old, new = (
+            key,
+            *(s.figures.get(key, Figure(0)) for s in (before, after)),
+        )
+        if (old.value or new.value) and (table != "steps" or (old.value and new.value)):
+            noise, unit = _noise(old, new), "bytes" if table == "memory" else "ns"
+            amounts = {"before": old.value, "after": new.value, "change": new.value - old.value}
+            tables[table].append(
+                {f"{word}_{unit}": round(amount) for word, amount in amounts.items()}
+                | {"phase": phase, "name": name, "side": side, "table": table}
+                | {"before_calls": old.calls, "after_calls": new.calls}
+                | {"noise_ns": noise and round(noise), "verdict": _verdict(old, new, noise)}
+                | {"relative_change": ratio(new.value - old.value, old.value)}
+            )
+    for name in ("breakdown", *_LISTS):
+        tables[name].sort(
+            key=lambda row: (row["verdict"] not in _REAL, -abs(row["change_ns"]), row["name"])
+        )
+    return tables
+
+
+def _explanations(tables: dict[str, list[Row]]) -> list[Row]:
+    """Ops, or kernels where work has no op, that changed by a hundredth of the whole or more."""
+    whole = max(total(tables[name], "before_ns") for name in ("steps", "ops"))
+    on_device = [row for row in tables["ops"] if row["side"] == "device"]
+    has_ops = 2 * total(on_device, "before_ns") >= total(tables["kernels"], "before_ns")
+    rows = [row for row in tables["ops"] if has_ops or row["side"] == "host"]
+    rows = [row for row in rows + tables["kernels"] * (not has_ops) if row["verdict"] in _REAL]
+    rows.sort(key=lambda row: abs(row["change_ns"]), reverse=True)
+    return [
+        row
+        for row in rows[:5]
+        if abs(row["change_ns"]) >= max(whole / 100, abs(rows[0]["change_ns"]) / 10)
+    ]
+
+
+def _notes(
+    before: Side, after: Side, tables: dict[str, list[Row]], changes: list[Row]
+) -> list[str]:
+    notes = []
+    for step in tables["steps"]:
+        name, amount = f"The {step['phase'] or 'typical'} step", duration(abs(step["change_ns"]))
+        if step["verdict"] in _REAL:
+            notes.append(f"{name} is {amount} {step['verdict']} ({step['relative_change']:+.1%}).")
+        else:
+            notes.append(f"{name} did not change by more than it varies.")
+    notes += [] if changes else ["No op or kernel changed by more than it varies."]
+    notes += [
+        f"The runs may not be comparable: their {what} differ ({old} and {after.set_up[what]})."
+        for what, old in before.set_up.items()
+        if old != after.set_up[what]
+    ]
+    if any(step["found_by"] == "whole" for step in (*before.steps, *after.steps)):
+        notes.append("A run has no steps, so its figures depend on how long it was recorded.")
+    elif not tables["steps"]:
+        notes.append("The runs have no steps of one kind, so no step time is compared.")
+    elif any(step["noise_ns"] is None for step in tables["steps"]):
+        notes.append("A run has one step, so a change in step time cannot be told from noise.")
+    sizes = [{(s["phase"], s["batch_size"]) for s in side.steps} for side in (before, after)]
+    if any(step["phase"] for step in before.steps) and sizes[0].isdisjoint(sizes[1]):
+        notes.append("The runs may not be comparable: their batch sizes differ.")
+    return notes + before.flaws + after.flaws
+
+
+def regressions(steps: list[Row], limit: float) -> list[Row]:
+    return [row for row in steps if row["verdict"] in _REAL and row["relative_change"] > limit]
+
+
+def compare(before: Side, after: Side, limit: int | None) -> Result:
+    tables, few = _rows(before, after), limit and max(limit // 4, 1)
+    changes = _explanations(tables)
+    explained = (_PHASE, Field("name", "What changed most", "name"), *_CHANGE, *_CALLS)
+    return [
+        table_of("steps", _STEPS, tables["steps"]),
+        table_of("changes", (*explained, Field("table", "In", "text", FOR_PROGRAMS)), changes),
+        table_of(
+            "breakdown",
+            (_PHASE, Field("name", "Activity", "text"), *_CHANGE),
+            tables["breakdown"],
+            few,
+        ),
+        *(
+            table_of(
+                name, (_PHASE, Field("name", label, "name"), *_CHANGE, *_CALLS), tables[name], few
+            )
+            for name, label in _LISTS.items()
+        ),
+        table_of("memory", _MEMORY, tables["memory"], few),
+    ], _notes(before, after, tables, changes)

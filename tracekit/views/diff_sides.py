@@ -1,0 +1,107 @@
+"""What a diff knows of one run: each figure for a typical step, with its uncertainty."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from tracekit.diagnostics import summarise
+from tracekit.schema import ACTIVITIES
+from tracekit.store.session import stored_diagnostics
+from tracekit.views import allocators, items
+from tracekit.views.selection import Selection
+from tracekit.views.typical import by_key, load_steps, mean, outlasts, typical_of
+from tracekit.views.view import Row, create_table, query, run_queries
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+READS = (*items.READS, *allocators.READS, "sources", "diagnostics")
+_SET_UP = """SELECT count(DISTINCT rank) AS ranks,
+    string_agg(DISTINCT producer, ', ' ORDER BY producer) AS profilers,
+    (SELECT string_agg(DISTINCT name, ', ' ORDER BY name) FROM devices) AS devices,
+    EXISTS (FROM events WHERE kind = 'python') AS "Python tracing",
+    (SELECT string_agg(DISTINCT found_by, ', ' ORDER BY found_by) FROM steps)
+        AS "ways of finding steps"
+    FROM sources"""
+
+
+class Figure(NamedTuple):
+    value: float
+    error: float | None = 0
+    """The standard error of the value. None if there is one sample."""
+    samples: int = 10**6
+    calls: float | None = None
+
+
+Key = tuple[str | None, str, str, str | None]
+"""The phase, the table, the name, and host or device."""
+
+
+class Side(NamedTuple):
+    figures: dict[Key, Figure]
+    set_up: Row
+    steps: list[Row]
+    flaws: list[str]
+
+
+def _figure(values: Sequence[float]) -> Figure:
+    error = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
+    return Figure(statistics.fmean(values), error, len(values))
+
+
+def _error(total: float, squares: float, count: int) -> float | None:
+    """Of the mean of so many values."""
+    return (
+        math.sqrt(max(squares - total**2 / count, 0) / (count - 1) / count) if count > 1 else None
+    )
+
+
+def _step_figures(phase: str | None, steps: list[Row]) -> dict[Key, Figure]:
+    """Ranks move together, so a step is one sample however many there are."""
+    samples = list(by_key(steps, "step").values())
+    length = "launched_busy_ns" if outlasts(steps) else "dur_ns"
+    columns = {("steps", "step"): length} | {("breakdown", a): f"{a}_ns" for a in ACTIVITIES}
+    return {
+        (phase, table, name, None): _figure([mean(ranks, column) or 0 for ranks in samples])
+        for (table, name), column in columns.items()
+    }
+
+
+def read_side(connection: "Connection") -> Side:
+    (set_up,), steps = query(connection, _SET_UP), typical_of(load_steps(connection, Selection()))
+    phases, figures = by_key(steps, "phase"), dict[Key, Figure]()
+    for phase, own in phases.items():
+        figures |= _step_figures(phase, own)
+    counted = [(step["rank"], step["step"], step["phase"]) for step in steps]
+    summaries = [
+        (row["rank"], None, None) for row in query(connection, "SELECT DISTINCT rank FROM sources")
+    ]
+    types = {"rank": "INTEGER", "number": "BIGINT", "phase": "VARCHAR"}
+    create_table(connection, "weights", types, counted or summaries)
+    for script in ("items", "diff"):
+        run_queries(connection, script, Selection())
+    for row in query(connection, "FROM compared"):
+        own = phases.get(row["phase"], [])
+        count, samples, calls = (
+            len(own) or len(summaries),
+            len(by_key(own, "step")),
+            row["calls"] or 0,
+        )
+        error = _error(row["time_ns"], row["step_squares"], samples)
+        if error is not None:
+            error *= samples / count
+        elif steps and (error := _error(row["time_ns"], row["squares"], calls)) is not None:
+            error, samples = (
+                error * calls / count,
+                calls,
+            )  # with one step, its calls are the samples
+        key = (row["phase"], row["part"], row["name"], row["side"])
+        figures[key] = Figure(row["time_ns"] / count, error, samples, calls / count or None)
+    for device, found in by_key(
+        allocators.list_allocators(connection, Selection())[0], "device"
+    ).items():
+        if peak := max(row["peak_bytes"] or 0 for row in found):
+            figures[None, "memory", device, None] = Figure(peak)
+    flaws = summarise(stored_diagnostics(connection))
+    return Side(figures, set_up, steps, [line for severity, line in flaws if severity != "info"])

@@ -1,0 +1,119 @@
+"""`tracekit whatif`: the step time after a change, by replaying the dependency graph."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tracekit.replay.changes import SCENARIOS, Change, change_of, named_edges, reweigh
+from tracekit.replay.model import Model
+from tracekit.replay.selectors import Scale
+from tracekit.results import Field
+from tracekit.schema import Kind
+from tracekit.views.critical_path import READS
+from tracekit.views.matching import analyse
+from tracekit.views.selection import Selection
+from tracekit.views.showing import matches
+from tracekit.views.typical import load_steps, ratio, step_notes
+from tracekit.views.view import Result, Row, View, table_of
+
+if TYPE_CHECKING:
+    from tracekit.engine import Connection
+
+_OUTCOME = (
+    Field("predicted_ns", "Predicted step", "ns"),
+    Field("saving_ns", "Saving", "ns"),
+    Field("speedup", "Times as fast", "amount"),
+    Field("bound_by", "Then bound by", "text"),
+)
+_PREDICTION = (
+    Field("measured_ns", "Measured step", "ns"),
+    Field("replayed_ns", "Replayed, unchanged", "ns"),
+    *_OUTCOME,
+)
+_BOUND_BY = (
+    Field("activity", "The path of a step", "text"),
+    Field("before_ns", "Before", "ns"),
+    Field("after_ns", "After", "ns"),
+)
+_SCENARIOS = (Field("change", "With this change", "name"), *_OUTCOME)
+_TOP_OPS = 5
+
+
+def _outcome(model: Model, changes: Sequence[Change], rank: int | None) -> Row:
+    times = model.graph.replay(reweigh(model.graph, changes, rank))
+    before, after = model.step_ns(model.recorded.time), model.step_ns(times.time)
+    pieces, count = model.typical_part(model.path(times))
+    path = {activity: time // count for activity, time in model.bound_by(pieces).items()}
+    figures = {"predicted_ns": after, "saving_ns": before - after, "speedup": ratio(before, after)}
+    return figures | {
+        "bound_by": next(iter(path), None),
+        "path": path,
+        "notes": model.notes(pieces),
+    }
+
+
+def _top_ops(model: Model) -> list[str]:
+    pieces, events = model.typical_part(model.path(model.recorded))[0], model.events
+    label = model.graph.label[pieces.edge]
+    known = (label >= 0) & (events.kind[label] != Kind.STEP)
+    label = label[known]
+    # A kernel goes by its op, which a person can change.
+    text = np.where(events.op_type[label] != 0, events.op_type[label], events.name[label])
+    sums = np.bincount(text, pieces.length[known])
+    return [events.texts[code] for code in np.argsort(-sums)[:_TOP_OPS] if sums[code] and code]
+
+
+def _scenarios(model: Model, rank: int | None) -> list[Row]:
+    changes = {f"--scenario {name}": make(model.graph, 2) for name, make in SCENARIOS.items()}
+    changes["--scenario faster-device=2"] = changes.pop("--scenario faster-device")
+    for name in _top_ops(model):
+        pattern = re.sub(r"[][()*+?{}|^$\\]", r"\\\g<0>", name)
+        changes[f"--scale {shlex.quote(f'name:{pattern}=0.5')}"] = Change(
+            named_edges(model.graph, pattern), 0.5
+        )
+    rows = [
+        {"change": text} | _outcome(model, [change], rank)
+        for text, change in changes.items()
+        if change.edges.any()
+    ]
+    return sorted(rows, key=lambda row: -row["saving_ns"])
+
+
+def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None) -> Result:
+    """With no change to predict, it ranks the usual ones."""
+    steps = load_steps(connection, Selection())
+    prediction, bound_by, scenarios, notes = [], [], [], step_notes(steps)
+    if steps:
+        patterns = [scale.text for scale in scales if scale.by == "name"]
+        query = f"SELECT DISTINCT name FROM events WHERE kind = 'python' AND {bool(patterns)}"
+        frames = [
+            name for (name,) in connection.execute(query).fetchall() if matches(patterns, name)
+        ]
+        model = Model(connection, steps, analyse(connection), frames)
+        before = _outcome(model, [], rank)
+        after = (
+            _outcome(model, [change_of(model.graph, s) for s in scales], rank) if scales else before
+        )
+        measured = model.step_ns(model.graph.time)
+        prediction = [after | {"measured_ns": measured, "replayed_ns": before["predicted_ns"]}]
+        bound_by = [
+            {"activity": name, "before_ns": before["path"].get(name, 0)}
+            | {"after_ns": after["path"].get(name, 0) if scales else None}
+            for name in after["path"] | before["path"]
+        ]
+        scenarios, notes = [] if scales else _scenarios(model, rank), after["notes"] + notes
+    return [
+        table_of("prediction", _PREDICTION, prediction, layout="record"),
+        table_of("bound_by", _BOUND_BY, bound_by),
+        table_of("scenarios", _SCENARIOS, scenarios),
+    ], notes
+
+
+def view_of(scales: Sequence[Scale]) -> View:
+    def build(connection: "Connection", selection: Selection) -> Result:
+        return _predict(connection, scales, selection.rank)
+
+    return View("whatif", "", READS, build, sums_ranks=False)
