@@ -1,5 +1,5 @@
 -- One run's side of a diff: the time of each op, kernel and scope in each step that counts.
--- `weights` gives each of those steps its phase.
+-- `weights` gives each of those steps its phase, and the sample that it is part of.
 
 -- Addresses, hashes, Triton's suffixes and step numbers differ from run to run.
 CREATE TEMP MACRO steady(name) AS regexp_replace(regexp_replace(regexp_replace(name,
@@ -10,7 +10,7 @@ CREATE TEMP MACRO steady(name) AS regexp_replace(regexp_replace(regexp_replace(n
 CREATE TEMP VIEW compared AS
 WITH timed AS (
     SELECT
-        phase, step, role, op_type, name, scope, sum(calls) AS calls, sum(self_ns) AS host_ns,
+        phase, sample, role, op_type, name, scope, sum(calls) AS calls, sum(self_ns) AS host_ns,
         sum(device_ns) AS device_ns, sum(coalesce(self_ns, device_ns)::DOUBLE ** 2) AS squares
     FROM all_items JOIN weights
         ON weights.rank = all_items.rank AND weights.number IS NOT DISTINCT FROM step
@@ -32,10 +32,10 @@ SELECT
     phase, part, name, side, sum(calls) AS calls, sum(time_ns) AS time_ns, sum(squares) AS squares,
     sum(time_ns::DOUBLE ** 2) AS step_squares
 FROM (
-    SELECT phase, part, steady(label) AS name, side, step, sum(calls) AS calls,
+    SELECT phase, part, steady(label) AS name, side, sample, sum(calls) AS calls,
         sum(time_ns) AS time_ns, sum(squares) AS squares
     FROM listed
     WHERE label IS NOT NULL AND time_ns > 0
-    GROUP BY phase, part, steady(label), side, step
+    GROUP BY phase, part, steady(label), side, sample
 )
 GROUP BY ALL;

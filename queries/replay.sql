@@ -10,7 +10,8 @@ SELECT
     start_ns AS start, start_ns + dur_ns AS end, kind, coalesce(activity, 'none') AS activity,
     coalesce(training_pass, 'none') AS pass, coalesce(name, '') AS name,
     coalesce(op_type, '') AS op_type, event_key(rank, launcher_id) AS launcher,
-    coalesce(correlation, -1) AS correlation, coalesce(stream, -1) AS stream
+    coalesce(correlation, -1) AS correlation, coalesce(stream, -1) AS stream,
+    coalesce($in_steps, false)::BIGINT AS in_step
 FROM events JOIN lanes USING (rank, track_id)
 WHERE start_ns + dur_ns IS NOT NULL AND $chosen AND CASE
     WHEN kind IN ('kernel', 'memcpy', 'memset', 'graph') THEN true

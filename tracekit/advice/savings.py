@@ -68,7 +68,7 @@ def with_savings(found: Sequence[Advice], evidence: Evidence) -> list[Advice]:
     steps = [step for step in evidence.typical if step["step"] == number]
     steps = sorted(steps, key=lambda step: step["rank"] not in first)[:_MOST_RANKS]
     model = Model(evidence.connection, steps, evidence.pod, is_excerpt=True)
-    work = model.events.last[model.events.is_work]
+    work = model.events.last[model.events.is_work & model.events.in_step]
 
     def length(time: np.ndarray) -> int:
         """A step is not over, whatever the host does, before a device has had time for its work."""

@@ -28,10 +28,11 @@ def own_edges(graph: Graph, marked: Mask) -> Mask:
 
 
 def named_edges(graph: Graph, pattern: str) -> Mask:
-    """All within a matching span, and the device work that it launches."""
+    """All within a matching span, and the work that it launches unless it is a mere API call."""
     events = graph.events
-    marked = events.within(events.named(pattern) | events.named(pattern, events.op_type))
-    return own_edges(graph, marked | follow(events.launcher, marked, False))
+    matched = events.named(pattern) | events.named(pattern, events.op_type)
+    owns_work = events.within(matched & (events.kind != Kind.API))
+    return own_edges(graph, events.within(matched) | follow(events.launcher, owns_work, False))
 
 
 def _launching(graph: Graph) -> Mask:

@@ -105,6 +105,7 @@ class Events:
         self.name, self.op_type = columns["name"][order], columns["op_type"][order]
         self.activity, self.training_pass = columns["activity"][order], columns["pass"][order]
         self.correlation, self.stream = columns["correlation"][order], columns["stream"][order]
+        self.in_step = columns["in_step"][order] > 0
         self.is_main = np.isin(self.lane, [rank << 32 | track for rank, track in main.items()])
         self.launcher = self.rows_of(columns["launcher"][order])
         self.cuts = np.argsort(order)[count:].reshape(-1, 2)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.arrays import NO_ROW, Array, follow
+from tracekit.joins import latest_match
 from tracekit.kernels.graphs import earliest_times, latest_times, order_points, walk_back
 from tracekit.replay.events import Events
 from tracekit.replay.waits import Link, Waits
@@ -34,6 +35,13 @@ def _order_edges(events: Events) -> Waits:
     )
 
 
+def _pulled_back(events: Events, tails: Array, times: Array) -> Array:
+    """Where clocks put an effect before its cause, it follows what came before that cause."""
+    lanes = events.point_lane[tails]
+    points = np.flatnonzero(np.isin(events.point_lane, lanes))
+    return latest_match(points, events.point_lane, events.time, lanes, times)
+
+
 class Graph:
     """Its points are those of the events, and then `extra_times`. Edges are sorted by head."""
 
@@ -44,13 +52,15 @@ class Graph:
         link, inferred = (
             np.repeat([p[n] for p in parts], [len(p.head) for p in parts]) for n in (2, 3)
         )
+        is_skewed = (tail != NO_ROW) & (self.time[tail] > self.time[head]) & ~inferred
+        tail[is_skewed] = _pulled_back(events, tail[is_skewed], self.time[head[is_skewed]])
         is_early = (tail != NO_ROW) & (self.time[tail] > self.time[head])
         kept = np.flatnonzero((tail != NO_ROW) & ~is_early)
         # The edge that a point really waited for comes first. Of equals, that is its own order.
         kept = kept[np.lexsort((link[kept], -self.time[tail[kept]], head[kept]))]
         self._connect(tail[kept], head[kept])
         closes_cycle = self._sort()
-        self.mended = int(np.count_nonzero(is_early & ~inferred) + np.count_nonzero(closes_cycle))
+        self.mended = int(np.count_nonzero(is_skewed))
         kept = kept[~closes_cycle]
 
         # A point that waits for nothing keeps its time.

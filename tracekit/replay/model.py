@@ -38,11 +38,16 @@ class Model:
         frames: Sequence[str] = (),
         is_excerpt: bool = False,
     ) -> None:
-        """`frames` names the Python frames that must have points. An excerpt has only the steps."""
+        """`frames` names the Python frames that must have points.
+
+        An excerpt has only these steps and the one before, whose device work they may wait for.
+        """
         ranks, numbers = ({int(step[key]) for step in steps} for key in ("rank", "step"))
-        chosen = f"rank IN {[*ranks]}" + f" AND step IN {[*numbers]}" * is_excerpt
+        with_lead_in = numbers | {number - 1 for number in numbers}
+        chosen = f"rank IN {[*ranks]}" + f" AND step IN {[*with_lead_in]}" * is_excerpt
+        in_steps = f"step IN {[*numbers]}" if is_excerpt else "step IS NOT NULL"
         create_table(connection, "scaled_frames", {"name": "VARCHAR"}, ([name] for name in frames))
-        run_queries(connection, "replay", Selection(), chosen=chosen)
+        run_queries(connection, "replay", Selection(), chosen=chosen, in_steps=in_steps)
         offsets = {row["rank"]: row["offset_ns"] for row in pod.offsets}
         self.steps, self.events = steps, Events(connection, steps, offsets)
         sources = (
@@ -87,29 +92,39 @@ class Model:
             Waits(tail[link == k], head[link == k], k, False) for k in (Link.HAND_OFF, Link.PEER)
         ]
 
-    def _end_of_work(self, rank: int, time: int) -> int:
-        """A point that waits for all of a rank's work that is done by then."""
-        events = self.events
-        done = (events.point_lane >> 32 == rank) & (events.time <= time)
-        done &= follow(events.owner, events.kind, Kind.INSTANT) != Kind.INSTANT
-        points = np.flatnonzero(done)
-        lasts = points[np.append(np.diff(events.point_lane[points]) != 0, True)[: len(points)]]
-        point = self._new_point(time)
-        self._waits.append(Waits(lasts, np.full(len(lasts), point), Link.HAND_OFF, False))
-        return point
+    def _ends_of_work(self, rank: int, times: Array) -> Array:
+        """For each time, a new point that waits for all of the rank's work that is done by then."""
+        events, ends = self.events, np.array([self._new_point(time) for time in times], np.int64)
+        if len(ends):
+            # A runtime's housekeeping threads are not waited for.
+            is_work = events.is_work | (events.kind == Kind.OP) | events.is_main
+            is_work &= (events.rank == rank) & (events.kind != Kind.INSTANT)
+            points = np.flatnonzero(follow(events.owner, is_work, 0))
+            for lane in np.split(points, np.flatnonzero(np.diff(events.point_lane[points])) + 1):
+                done = np.searchsorted(np.maximum.accumulate(events.time[lane]), times, "right")
+                self._waits.append(Waits(follow(done - 1, lane), ends, Link.HAND_OFF, False))
+        return ends
 
     def _measure(self, steps: list[Row]) -> list[tuple[int, int, int]]:
         """For one rank: the points between which its typical steps lie, and how many they are."""
         events, typical, last = self.events, typical_of(steps), steps[-1]
-        if last["found_by"] in ("serving", "loader", "repetition", "whole"):
-            cut = self.bounds[last["index"], 1]
-            self.bounds[last["index"], 1] = self._end_of_work(last["rank"], int(events.time[cut]))
+        # These steps end when their work does, and not at a moment of the main thread's.
+        open_ended = [
+            step["index"]
+            for step in steps
+            if step["device_end_ns"] == step["start_ns"] + step["dur_ns"]
+            or (step is last and step["found_by"] in ("serving", "loader", "repetition", "whole"))
+        ]
+        cuts = events.time[self.bounds[open_ended, 1]]
+        self.bounds[open_ended, 1] = self._ends_of_work(last["rank"], cuts)
         on_host = ~events.is_work & (events.rank == last["rank"]) & (events.kind != Kind.INSTANT)
         if not (outlasts(typical) or not on_host.any()):
             return [(first, last, 1) for first, last in self.bounds[[s["index"] for s in typical]]]
         self.is_device_bound |= outlasts(typical)
         ends = (max(s["device_end_ns"] or 0, s["start_ns"] + s["dur_ns"]) for s in typical)
-        end = self._end_of_work(last["rank"], max(ends) + events.offsets[last["rank"]])
+        (end,) = self._ends_of_work(
+            last["rank"], np.array([max(ends) + events.offsets[last["rank"]]])
+        )
         count = typical[-1]["index"] - typical[0]["index"] + 1
         return [(self.bounds[typical[0]["index"], 0], end, count)]
 
@@ -119,14 +134,12 @@ class Model:
         return round(int((time[last] - time[first]).sum()) / int(count.sum()))
 
     def path(self, times: Times) -> Pieces:
-        """Back from the last step or device work to finish."""
-        ends = np.concatenate([self.bounds[:, 1], self.events.last[self.events.is_work]])
-        end = ends[times.time[ends].argmax()]
-        ranks = np.append(
-            [step["rank"] for step in self.steps], self.events.rank[self.events.is_work]
-        )
-        rank = ranks[times.time[ends].argmax()]
-        own = np.flatnonzero(np.array([step["rank"] for step in self.steps]) == rank)
+        """Back from the last step to end, or the last device work that a step launched."""
+        work, ranks = self.events.is_work & self.events.in_step, [s["rank"] for s in self.steps]
+        ends = np.append(self.bounds[:, 1], self.events.last[work])
+        latest = times.time[ends].argmax()
+        end, rank = ends[latest], np.append(ranks, self.events.rank[work])[latest]
+        own = np.flatnonzero(np.array(ranks) == rank)
         starts, stops = times.time[self.bounds[own]].T
         edges = self.graph.path_to(end, times)
         reached = times.time[self.graph.head[edges]]
@@ -170,7 +183,8 @@ class Model:
             )
         if graph.mended:
             notes.append(
-                f"{graph.mended:,} recorded dependencies go back in time, and are left out."
+                f"{graph.mended:,} recorded dependencies go back in time, as when clocks differ. "
+                "Each now starts at the last moment that it can."
             )
         if self.is_device_bound:
             notes.append(

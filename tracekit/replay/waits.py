@@ -14,6 +14,7 @@ from tracekit.schema import Activity, Kind, Pass
 _BLOCKING = r".*Synchronize.*|.*Memcpy(WithStream|DtoH(_v2)?)?"
 _PROMPT_NS = 30_000  # device work that starts this soon after other work was waiting for it
 _IDLE_NS = 20_000  # a shorter gap on a thread is no wait
+_LONG_PAUSE_NS = 1_000_000
 _FULL_QUEUE = 500  # launches. Drivers hold about a thousand.
 
 
@@ -69,7 +70,9 @@ def _recorded_syncs(events: Events, syncs: Columns) -> Iterator[Waits]:
     on_host = known & (syncs["is_on_device"] == 0)
     yield Waits(events.last[source[on_host]], events.last[calls[on_host]], Link.BLOCKING, False)
     # The first work after the wait is the last before it, counting backwards.
-    target = latest_match(work, stream, 0 - order, rank | syncs["stream"], -syncs["correlation"])
+    target = latest_match(
+        work, stream, -order, rank | syncs["stream"], np.negative(syncs["correlation"])
+    )
     known &= ~on_host & (target != NO_ROW) & (order[target] > syncs["correlation"])
     yield Waits(events.last[source[known]], events.first[target[known]], Link.STREAM_WAIT, False)
 
@@ -127,7 +130,7 @@ def _stream_waits(events: Events) -> Iterator[Waits]:
         np.flatnonzero(events.training_pass == Pass.OPTIMIZER),
         np.flatnonzero(is_collective),
     )
-    after = latest_match(updates, side, -events.start, side[rows], -events.end[rows])
+    after = latest_match(updates, side, np.negative(events.start), side[rows], -events.end[rows])
     known = (after != NO_ROW) & (events.start[after] >= events.end[rows])
     yield Waits(events.last[rows[known]], events.first[after[known]], Link.STREAM_WAIT, True)
 
@@ -171,7 +174,7 @@ def _queued_work(events: Events) -> Iterator[Waits]:
         )
 
 
-def _between_threads(events: Events, is_handed: Mask) -> Iterator[Waits]:
+def _between_threads(events: Events, handed_at: Array) -> Iterator[Waits]:
     """An idle thread wakes after another's last sign of life. A wait ends when one goes idle."""
     points = np.arange(1, events.host_points)
     lane, label, owner = events.point_lane, events.label[points], events.owner[points]
@@ -179,10 +182,15 @@ def _between_threads(events: Events, is_handed: Mask) -> Iterator[Waits]:
     gap = np.where(is_first, 1 << 62, events.time[points] - events.time[points - 1])
     is_idle = (label == NO_ROW) & (gap >= _IDLE_NS)
 
-    wakes = points[is_idle & ~events.is_main[owner] & ~is_handed[points]]
+    wakes = points[is_idle & ~events.is_main[owner]]
+    before = np.where(lane[wakes] == lane[wakes - 1], events.time[wakes - 1], -1)
+    wakes, before = (column[handed_at[wakes] < np.maximum(before, 0)] for column in (wakes, before))
     ranks, by_time = lane >> 32, points[np.lexsort((events.time[points], lane[points] >> 32))]
     count = rank_among(ranks[by_time], events.time[by_time], ranks[wakes], events.time[wakes] - 1)
-    source = follow(count - 1, by_time)
+    source, main = follow(count - 1, by_time), _latest(events, points[events.is_main[owner]], wakes)
+    # The main thread, if it has just acted, is the likelier cause.
+    is_recent = events.time[main] >= np.maximum(events.time[wakes] - 10 * _IDLE_NS, before)
+    source = np.where((main != NO_ROW) & is_recent, main, source)
     woken = (source != NO_ROW) & (ranks[source] == ranks[wakes]) & (lane[source] != lane[wakes])
     yield Waits(source[woken], wakes[woken], Link.HAND_OFF, True)
 
@@ -202,8 +210,23 @@ def _between_threads(events: Events, is_handed: Mask) -> Iterator[Waits]:
         source = _latest(events, sources, heads)
         delay = events.time[heads] - events.time[source]
         ended = (source != NO_ROW) & (lane[source] != lane[heads])
+        # A span waits for the work that it set off, and not for what was running already.
+        is_idle_span = (kind[among] == Kind.SPAN) & (activity[among] != Activity.INPUT)
+        ended &= ~is_idle_span | (events.start[events.owner[source]] >= events.start[label[among]])
         ended &= delay <= np.minimum(np.maximum(gap[among] // 2, 10 * _IDLE_NS), gap[among])
         yield Waits(source[ended], heads[ended], Link.HAND_OFF, True)
+
+
+def _unseen_waits(events: Events) -> Iterator[Waits]:
+    """Where no runtime call is recorded, a long pause that ends with a program waited for it."""
+    work = np.flatnonzero(events.is_work & (events.launcher != NO_ROW))
+    work = work[events.kind[events.launcher[work]] != Kind.API]
+    finals = work[np.append(np.diff(events.launcher[work]) != 0, True)[: len(work)]]
+    gap = np.diff(events.time[: events.host_points], prepend=0)
+    heads = np.flatnonzero(gap >= _LONG_PAUSE_NS)
+    source = _latest(events, events.last[finals], heads)
+    ended = (source != NO_ROW) & (events.time[heads] - events.time[source] <= gap[heads] // 20)
+    yield Waits(source[ended], heads[ended], Link.BLOCKING, True)
 
 
 def _loader_workers(events: Events) -> Iterator[Waits]:
@@ -220,7 +243,12 @@ def find_waits(events: Events, syncs: Columns, flows: Columns, dataflow: Columns
     is_recorded = np.isin(events.last, found[0].head)
     found += [*_launches(events), *_blocking_calls(events, is_recorded), *_full_queues(events)]
     found += [*_stream_waits(events), *_flows(events, flows, dataflow), *_queued_work(events)]
-    is_handed = np.zeros(len(events.time), bool)
+    handed_at = np.full(len(events.time), -1)
     for waits in (waits for waits in found if waits.link == Link.HAND_OFF):
-        is_handed[waits.head[waits.tail != NO_ROW]] = True
-    return [*found, *_between_threads(events, is_handed), *_loader_workers(events)]
+        np.maximum.at(handed_at, waits.head, follow(waits.tail, events.time))
+    return [
+        *found,
+        *_between_threads(events, handed_at),
+        *_unseen_waits(events),
+        *_loader_workers(events),
+    ]

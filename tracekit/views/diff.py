@@ -97,6 +97,8 @@ def _explanations(tables: dict[str, list[Row]]) -> list[Row]:
     has_ops = 2 * total(on_device, "before_ns") >= total(tables["kernels"], "before_ns")
     rows = [row for row in tables["ops"] if has_ops or row["side"] == "host"]
     rows = [row for row in rows + tables["kernels"] * (not has_ops) if row["verdict"] in _REAL]
+    # A wait for the device follows from a change, and is no cause of one.
+    rows = [row for row in rows if "Synchronize" not in row["name"]]
     rows.sort(key=lambda row: abs(row["change_ns"]), reverse=True)
     return [
         row
@@ -115,7 +117,7 @@ def _notes(
             notes.append(f"{name} is {amount} {step['verdict']} ({step['relative_change']:+.1%}).")
         else:
             notes.append(f"{name} did not change by more than it varies.")
-    notes += [] if changes else ["No op or kernel changed by more than it varies."]
+    notes += [] if changes else ["No op or kernel changed by 1% of a step and more than it varies."]
     notes += [
         f"The runs may not be comparable: their {what} differ ({old} and {after.set_up[what]})."
         for what, old in before.set_up.items()

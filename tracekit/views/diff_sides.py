@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 READS = (*items.READS, *allocators.READS, "sources", "diagnostics")
+_LEAST_ROUNDS, _LONGEST_PERIOD = 6, 32
 _SET_UP = """SELECT count(DISTINCT rank) AS ranks,
     string_agg(DISTINCT producer, ', ' ORDER BY producer) AS profilers,
     (SELECT string_agg(DISTINCT name, ', ' ORDER BY name) FROM devices) AS devices,
@@ -57,9 +58,26 @@ def _error(total: float, squares: float, count: int) -> float | None:
     )
 
 
+def _in_samples(steps: list[Row]) -> list[Row]:
+    """Ranks move together, so a step is one sample however many there are.
+
+    Steps that repeat a pattern, as behind several loader workers, are one sample for each round.
+    """
+    found = list(by_key(steps, "step").values())
+    times = [mean(ranks, "dur_ns") or 0 for ranks in found]
+
+    def variance(period: int) -> float:
+        rounds = range(0, len(times) - period + 1, period)
+        return statistics.pvariance([sum(times[n : n + period]) for n in rounds]) / period
+
+    periods = range(2, min(len(found) // _LEAST_ROUNDS, _LONGEST_PERIOD) + 1)
+    period = next((n for n in periods if variance(n) < variance(1) / 4), 1)
+    whole_rounds = enumerate(found[: len(found) - len(found) % period])
+    return [step | {"sample": index // period} for index, ranks in whole_rounds for step in ranks]
+
+
 def _step_figures(phase: str | None, steps: list[Row]) -> dict[Key, Figure]:
-    """Ranks move together, so a step is one sample however many there are."""
-    samples = list(by_key(steps, "step").values())
+    samples = list(by_key(steps, "sample").values())
     length = "launched_busy_ns" if outlasts(steps) else "dur_ns"
     columns = {("steps", "step"): length} | {("breakdown", a): f"{a}_ns" for a in ACTIVITIES}
     return {
@@ -70,14 +88,18 @@ def _step_figures(phase: str | None, steps: list[Row]) -> dict[Key, Figure]:
 
 def read_side(connection: "Connection") -> Side:
     (set_up,), steps = query(connection, _SET_UP), typical_of(load_steps(connection, Selection()))
-    phases, figures = by_key(steps, "phase"), dict[Key, Figure]()
+    phases = {phase: _in_samples(own) for phase, own in by_key(steps, "phase").items()}
+    figures = dict[Key, Figure]()
     for phase, own in phases.items():
         figures |= _step_figures(phase, own)
-    counted = [(step["rank"], step["step"], step["phase"]) for step in steps]
-    summaries = [
-        (row["rank"], None, None) for row in query(connection, "SELECT DISTINCT rank FROM sources")
+    counted = [
+        (s["rank"], s["step"], phase, s["sample"]) for phase in phases for s in phases[phase]
     ]
-    types = {"rank": "INTEGER", "number": "BIGINT", "phase": "VARCHAR"}
+    summaries = [
+        (row["rank"], None, None, None)
+        for row in query(connection, "SELECT DISTINCT rank FROM sources")
+    ]
+    types = {"rank": "INTEGER", "number": "BIGINT", "phase": "VARCHAR", "sample": "BIGINT"}
     create_table(connection, "weights", types, counted or summaries)
     for script in ("items", "diff"):
         run_queries(connection, script, Selection())
@@ -85,7 +107,7 @@ def read_side(connection: "Connection") -> Side:
         own = phases.get(row["phase"], [])
         count, samples, calls = (
             len(own) or len(summaries),
-            len(by_key(own, "step")),
+            len(by_key(own, "sample")),
             row["calls"] or 0,
         )
         error = _error(row["time_ns"], row["step_squares"], samples)

@@ -11,6 +11,7 @@ from tracekit.schema import SNAPSHOT
 from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
+from tracekit.views.kernel import kernel_rows
 from tracekit.views.kernel_rules import class_of_op
 from tracekit.views.selection import Selection
 from tracekit.views.typical import (
@@ -118,6 +119,7 @@ def _summary(evidence: Evidence) -> Row:
     times = {limit: sum(total(typical, c) for c in columns) for limit, columns in _LIMITS.items()}
     times["unrecorded work"] = evidence.idle["stalled_ns"] * len(typical)
     times["the host"] -= times["unrecorded work"]
+    limit = "the device" if outlasts(typical) else max(times, key=times.__getitem__)
     busy = mean(typical, "device_busy_ns")
     return {
         "phase": typical[0]["phase"],
@@ -125,7 +127,7 @@ def _summary(evidence: Evidence) -> Row:
         "step_stddev_ns": spread(typical, "dur_ns")["stddev_ns"],
         "typical_steps": len(by_key(typical, "step")),
         "steps": len(by_key(every, "step")),
-        "bound_by": "the device" if outlasts(typical) else max(times, key=times.__getitem__),
+        "bound_by": limit if any(times.values()) else None,
         "device_busy_share": ratio(busy, mean(typical, "dur_ns")),
         "launched_ns": mean(typical, "device_ns"),
     }
@@ -135,13 +137,19 @@ def _top_ops(
     connection: "Connection", selection: Selection, evidence: Evidence | None
 ) -> ResultTable:
     """Where most device time has no op, as in a replayed graph, the kernels stand in."""
-    kernels = evidence.kernels if evidence else []
+    kernels = evidence.kernels if evidence else kernel_rows(connection, Selection(selection.rank))
+    work = kernels + query(connection, "FROM work WHERE kind <> 'kernel'")
     rows = op.op_rows(connection, evidence.selection if evidence else Selection(selection.rank))
-    side = "device" if total(rows, "device_ns") else "host"
-    column = "device_ns" if side == "device" else "self_ns"
-    whole, count = total(rows, column), len(evidence.steps) if evidence else 1
-    if total((row for row in kernels if row["has_no_op"]), "total_ns") > whole / 2:
-        rows = [row | {column: row["total_ns"], "category": row["class"]} for row in kernels]
+    side = "device" if total(rows, "device_ns") or total(work, "total_ns") else "host"
+    of_host = "self_ns" if total(rows, "self_ns") else "total_ns"
+    column, count = (
+        "device_ns" if side == "device" else of_host,
+        len(evidence.steps) if evidence else 1,
+    )
+    whole = total(rows, column)
+    if not whole or total((row for row in work if row["has_no_op"]), "total_ns") > whole / 2:
+        rows = [r | {column: r["total_ns"], "category": r.get("class", r["kind"])} for r in work]
+        whole = total(rows, column)
     else:
         classes = {row["op"]: row["class"] for row in reversed(kernels)}
         rows = [row | {"category": _category(row, classes.get(row["name"]))} for row in rows]
@@ -151,7 +159,7 @@ def _top_ops(
         so_far += row[column]
         row |= {"time_ns": row[column] // count, "side": side, "share": row[column] / whole}
         row["cumulative_share"] = so_far / whole
-    labels = {"name": f"Top {side} ops", "time_ns": "Per step" if evidence else "Self time"}
+    labels = {"name": f"Top {side} ops", "time_ns": "Per step" if evidence else "Time"}
     fields = [field._replace(label=labels.get(field.name, field.label)) for field in _TOP_OPS]
     return table_of("top_ops", fields, rows)
 

@@ -26,7 +26,7 @@ _OUTCOME = (
     Field("predicted_ns", "Predicted step", "ns"),
     Field("saving_ns", "Saving", "ns"),
     Field("speedup", "Times as fast", "amount"),
-    Field("bound_by", "Then bound by", "text"),
+    Field("bound_by", "Bound by", "text"),
 )
 _PREDICTION = (
     Field("measured_ns", "Measured step", "ns"),
@@ -58,10 +58,12 @@ def _outcome(model: Model, changes: Sequence[Change], rank: int | None) -> Row:
 def _top_ops(model: Model) -> list[str]:
     pieces, events = model.typical_part(model.path(model.recorded))[0], model.events
     label = model.graph.label[pieces.edge]
-    known = (label >= 0) & (events.kind[label] != Kind.STEP)
-    label = label[known]
+    # A range's selector would scale all that is in it, which says nothing of what to change.
+    known = (label >= 0) & ~np.isin(events.kind[label], (Kind.STEP, Kind.ANNOTATION))
+    label, ops = label[known], events.op_type[events.kind == Kind.OP]
     # A kernel goes by its op, which a person can change.
-    text = np.where(events.op_type[label] != 0, events.op_type[label], events.name[label])
+    has_op = np.isin(events.op_type[label], ops[ops != 0])
+    text = np.where(has_op, events.op_type[label], events.name[label])
     sums = np.bincount(text, pieces.length[known])
     return [events.texts[code] for code in np.argsort(-sums)[:_TOP_OPS] if sums[code] and code]
 
@@ -99,6 +101,7 @@ def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None
         )
         measured = model.step_ns(model.graph.time)
         prediction = [after | {"measured_ns": measured, "replayed_ns": before["predicted_ns"]}]
+        prediction[0] |= {} if scales else {"saving_ns": None, "speedup": None}
         bound_by = [
             {"activity": name, "before_ns": before["path"].get(name, 0)}
             | {"after_ns": after["path"].get(name, 0) if scales else None}
