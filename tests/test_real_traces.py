@@ -8,7 +8,7 @@ from tracekit.schema import ACTIVITIES
 OWN = [
     path
     for path in sorted(FIXTURES.glob("*/**/*.*"))
-    if ".expected" not in path.name and path.parent.name != "scripts"
+    if ".expected" not in path.name and not {"scripts", "pairs", "store"} & {*path.parts[-4:]}
 ]
 SHARED = corpus(
     "public/kineto/*",
@@ -72,6 +72,12 @@ def test_invariants(trace, store):
     overview = run.report("overview")
     assert overview.tables["breakdown"]["share"].sum() in (0, pytest.approx(1, abs=1e-3))
     assert overview.notes or not overview.tables["recommendations"].is_empty()
+
+    for prediction in run.whatif(scenario="no-input-wait").tables["prediction"].to_dicts():
+        assert prediction["predicted_ns"] <= prediction["replayed_ns"] == prediction["measured_ns"]
+    gaps = """FROM critical_path WHERE step IS NOT NULL
+        QUALIFY lag(start_ns + dur_ns) OVER (PARTITION BY step ORDER BY start_ns) <> start_ns"""
+    assert rows(run, gaps) == []
 
 
 @pytest.mark.parametrize("trace", corpus("public/kineto/*.trace.json.gz"))

@@ -10,15 +10,20 @@ _NEW, _OPEN, _DONE = range(3)
 
 @kernel
 def place_points(lane: Array, start: Array, end: Array, spans: Array, points: Array) -> None:
-    """Give each span its two points and its parent. A span ends with its parent at the latest.
+    """Give each span its two points and its parent.
 
+    Of two that are staggered, the one that loses less is cut: the later's end, or the earlier's.
     Spans are sorted by lane, start and latest end. A point's label is the span open just before it.
     """
     count, top = 0, NO_ROW
     for row in range(len(lane) + 1):
         while top != NO_ROW and (
-            row == len(lane) or lane[top] != lane[row] or end[top] <= start[row]
+            row == len(lane)
+            or lane[top] != lane[row]
+            or end[top] - start[row] <= max(end[row] - end[top], 0)
         ):
+            if row < len(lane) and lane[top] == lane[row]:
+                end[top] = min(end[top], start[row])
             points[TIME, count], points[LABEL, count], points[OWNER, count] = end[top], top, top
             spans[END, top], count, top = count, count + 1, spans[PARENT, top]
         if row < len(lane):

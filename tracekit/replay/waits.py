@@ -130,7 +130,9 @@ def _stream_waits(events: Events) -> Iterator[Waits]:
         np.flatnonzero(events.training_pass == Pass.OPTIMIZER),
         np.flatnonzero(is_collective),
     )
-    after = latest_match(updates, side, np.negative(events.start), side[rows], -events.end[rows])
+    after = latest_match(
+        updates, side, np.negative(events.start), side[rows], np.negative(events.end[rows])
+    )
     known = (after != NO_ROW) & (events.start[after] >= events.end[rows])
     yield Waits(events.last[rows[known]], events.first[after[known]], Link.STREAM_WAIT, True)
 
@@ -217,6 +219,23 @@ def _between_threads(events: Events, handed_at: Array) -> Iterator[Waits]:
         yield Waits(source[ended], heads[ended], Link.HAND_OFF, True)
 
 
+def _awaited_threads(events: Events) -> Iterator[Waits]:
+    """A long pause in plain code, such as `queue.get()`, that ends with another thread's span."""
+    gap = np.diff(events.time[: events.host_points], prepend=0)
+    heads = np.flatnonzero(gap >= _LONG_PAUSE_NS)
+    heads = heads[follow(events.label[heads], events.activity, Activity.NONE) == Activity.NONE]
+    heads = heads[events.point_lane[heads] == events.point_lane[heads - 1]]
+    spans = ~events.is_work & ~events.is_main & (events.parent == NO_ROW)
+    source = _latest(
+        events, events.last[spans & (events.end - events.start >= _LONG_PAUSE_NS)], heads
+    )
+    delay, span = events.time[heads] - events.time[source], events.owner[source]
+    ended = (source != NO_ROW) & (events.point_lane[source] != events.point_lane[heads])
+    ended &= delay <= np.minimum(gap[heads] // 10, _LONG_PAUSE_NS)
+    ended &= events.end[span] - events.start[span] >= gap[heads] // 2
+    yield Waits(source[ended], heads[ended], Link.HAND_OFF, True)
+
+
 def _unseen_waits(events: Events) -> Iterator[Waits]:
     """Where no runtime call is recorded, a long pause that ends with a program waited for it."""
     work = np.flatnonzero(events.is_work & (events.launcher != NO_ROW))
@@ -249,6 +268,7 @@ def find_waits(events: Events, syncs: Columns, flows: Columns, dataflow: Columns
     return [
         *found,
         *_between_threads(events, handed_at),
+        *_awaited_threads(events),
         *_unseen_waits(events),
         *_loader_workers(events),
     ]

@@ -51,12 +51,25 @@ def _pair_up(by_rank: list[list[Call]]) -> Iterator[list[Call]]:
             yield members
 
 
+def _pair_by_time(calls: list[Call]) -> Iterator[list[Call]]:
+    """With no peer on record, a receive goes with the send of another rank that ends with it."""
+    sends = sorted((call for call in calls if call.type == "send"), key=lambda call: call.end)
+    ends, taken = [call.end for call in sends], set[Call]()
+    for call in (call for call in calls if call.type == "recv"):
+        first, last = (bisect_right(ends, call.end + n) for n in (-JITTER_NS, JITTER_NS))
+        near = [s for s in sends[first:last] if s.rank != call.rank and s.start <= call.end]
+        if near := [send for send in near if send not in taken]:
+            taken.add(send := min(near, key=lambda send: abs(send.end - call.end)))
+            yield [send, call]
+
+
 def _match(calls: list[Call], present: list[int]) -> list[list[Call]]:
     buckets: dict[object, dict[int, list[Call]]] = defaultdict(lambda: defaultdict(list))
     for call in calls:
         buckets[_key(call, present)][call.rank].append(call)
     several = (list(bucket.values()) for bucket in buckets.values() if len(bucket) > 1)
-    return [members for by_rank in several for members in _pair_up(by_rank)]
+    matched = [members for by_rank in several for members in _pair_up(by_rank)]
+    return [*matched, *_pair_by_time([c for c in calls if c.peer is None and len(present) > 2])]
 
 
 def _offsets(matched: list[list[Call]], present: list[int]) -> dict[int, Row]:

@@ -1,0 +1,142 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import FIXTURES, annotation, call, corpus, kernel, op, read_json
+
+from tracekit.replay.model import Model
+from tracekit.replay.waits import Link
+from tracekit.store.session import open_session
+from tracekit.views.matching import analyse
+from tracekit.views.selection import Selection
+from tracekit.views.typical import load_steps
+
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+JOB = [
+    annotation("ProfilerStep#1", 0, 1300),
+    annotation(LOADER, 0, 300),
+    op("aten::mm", 300, 100),
+    call("cudaLaunchKernel", 390, 10, 1),
+    kernel("gemm", 400, 800, 1),
+    op("aside", 400, 300),
+    call("cudaDeviceSynchronize", 700, 500, 2),
+    op("after", 1200, 100),
+]
+# Two busy threads slow each other down, which a replay does not model.
+TOLERANCES = {"behind_a_thread": 0.06, "thread_overtaken": 0.09}
+
+
+def predicted(run, *scale, **options):
+    return run.whatif(scale, **options).tables["prediction"]["predicted_ns"][0]
+
+
+@pytest.mark.parametrize(
+    ("options", "micros"),
+    [
+        ({"scale": "name:aside=0"}, 1300),
+        ({"scale": "name:aside=3"}, 1400),
+        ({"scale": "name:gemm=0.75"}, 1100),
+        ({"scale": "name:gemm=0"}, 800),
+        ({"scale": "name:aten::mm=0.5"}, 850),
+        ({"scale": "name:cudaLaunchKernel=0"}, 1290),
+        ({"scale": ["name:gemm=0", "name:aside=0"]}, 500),
+        ({"scale": "activity:input=0.5"}, 1150),
+        ({"scenario": "no-input-wait"}, 1000),
+        ({"scenario": "no-launch-overhead"}, 1200),
+        ({"scenario": "faster-device=2"}, 900),
+    ],
+    ids=str,
+)
+def test_a_change_saves_only_what_is_on_the_path(ingest, options, micros):
+    (found,) = ingest(JOB).whatif(**options).tables["prediction"].to_dicts()
+    assert (found["measured_ns"], found["replayed_ns"]) == (1_300_000, 1_300_000)
+    assert found["predicted_ns"] == micros * 1000
+
+
+def test_with_no_change_it_ranks_options_that_can_be_pasted(ingest, cli):
+    scenarios = ingest(JOB).whatif().tables["scenarios"].to_dicts()
+    assert [row["change"] for row in scenarios[:2]] == [
+        "--scale name:aten::mm=0.5",
+        "--scenario faster-device=2",
+    ]
+    for row in scenarios:
+        printed = json.loads(cli("whatif", *row["change"].split(), "--format", "json").out)
+        assert printed["tables"]["prediction"][0]["saving_ns"] == row["saving_ns"]
+
+
+def test_only_the_late_rank_is_worth_changing(store):
+    run = store.ingest(FIXTURES / "pytorch/groups")
+    before = predicted(run)
+    assert predicted(run, "name:augment=0", rank=0) == pytest.approx(before, rel=0.02)
+    assert predicted(run, "name:augment=0", rank=3) < 0.6 * before
+    assert predicted(run, scenario="no-straggler") < 0.7 * before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--scale", "name:gem=0.5"], 1, "'gemm'"),
+        (["--scale", "activity:collective=0"], 1, "The run has: device_compute"),
+        (["--scale", "activity:inptu=0"], 2, "input"),
+        (["--scale", "gemm=0.5"], 2, "name:REGEX=FACTOR"),
+        (["--scale", "name:gemm=-1"], 2, "a number from 0"),
+        (["--scale", "name:gemm=nan"], 2, "a number from 0"),
+        (["--scale", "name:(=1"], 2, "not a regular expression"),
+        (["--scenario", "faster-device=0"], 2, "above 0"),
+        (["--rank", "4"], 2, "no rank 4"),
+    ],
+)
+def test_a_bad_selector_says_what_would_do(ingest, cli, arguments, status, message):
+    ingest(JOB)
+    result = cli("whatif", *arguments)
+    assert (result.status, result.out) == (status, "")
+    assert message in result.err
+
+
+def test_the_overview_ranks_by_the_replayed_saving(ingest):
+    found = ingest(JOB).report().tables["recommendations"].to_dicts()
+    assert (found[0]["rule"], found[0]["saving_ns"]) == ("input", 300_000)
+
+
+@pytest.mark.parametrize("pair", [*corpus("recorded/pairs/*"), *sorted(FIXTURES.glob("pairs/*"))])
+def test_a_prediction_is_close_to_what_the_change_really_did(store, pair):
+    answer = read_json(pair / "expected.json")
+    found = predicted(store.ingest(pair / "before"), answer["scale"])
+    assert found == pytest.approx(answer["after_step_ns"], rel=TOLERANCES.get(pair.name, 0.05))
+
+
+@st.composite
+def jobs(draw):
+    """Any times at all, so that kernels come before their launches and waits end too early."""
+    time, events = st.integers(0, 400), [annotation("ProfilerStep#1", 0, 800)]
+    for n in range(1, draw(st.integers(2, 10))):
+        name = draw(st.sampled_from(["cudaLaunchKernel", "cudaStreamSynchronize", "cudaMemcpy"]))
+        events += [
+            op(f"Backward{n}", draw(time), draw(time), tid=draw(st.integers(1, 3))),
+            call(name, draw(time), draw(time), n, tid=draw(st.integers(1, 2))),
+            kernel(f"k{n}", draw(time), draw(time), draw(st.integers(1, 10)), tid=7 + n % 2),
+        ]
+    return events
+
+
+@settings(max_examples=25)
+@given(jobs(), st.randoms(use_true_random=True))
+def test_a_speed_up_delays_nothing_and_slack_is_exact(ingest, events, random):
+    run = ingest(events)
+    with open_session(run._catalog, run._manifest) as connection:
+        graph = Model(connection, load_steps(connection, Selection()), analyse(connection)).graph
+    assert graph.weight.min() >= 0
+    assert list(graph.replay().time) == list(graph.time)
+    factors = np.array([random.choice((0, 0.5, 1)) for _ in graph.weight])
+    assert (graph.replay((graph.weight * factors).astype(np.int64)).time <= graph.time).all()
+
+    for row, slack in enumerate(graph.slack()):
+        ends = {0: [], 1: []}
+        for edge in np.flatnonzero((graph.label == row) & (graph.link != Link.LAUNCH)):
+            for beyond, found in ends.items():
+                weight = graph.weight + (np.arange(len(graph.weight)) == edge) * (slack + beyond)
+                found.append(graph.replay(weight).time.max() - graph.time.max())
+        assert not any(ends[0])
+        assert max(ends[1], default=1) == 1
