@@ -70,7 +70,10 @@ def describe_machine(packages: Sequence[str]) -> str:
     if (info := Path("/proc/cpuinfo")).exists():
         models = [line for line in info.read_text().splitlines() if line.startswith("model name")]
         processor = models[0].partition(":")[2].strip() if models else processor
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
+    installed = (
+        found for name in packages for found in importlib.metadata.distributions(name=name)
+    )
+    versions = ", ".join(dict.fromkeys(f"{found.name} {found.version}" for found in installed))
     return f"{os.cpu_count()} cores of {processor}; Python {platform.python_version()}; {versions}."
 
 

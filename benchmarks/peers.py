@@ -45,6 +45,16 @@ def hta(trace: Path, scratch: Path) -> None:
     assert len(loaded.get_temporal_breakdown(visualize=False))
 
 
+def hta_paths(trace: Path, scratch: Path) -> None:
+    from hta.trace_analysis import TraceAnalysis
+
+    files = {1: str(trace)}
+    loaded = TraceAnalysis(files, str(trace.parent), include_last_profiler_step=True)
+    for number in range(len(loaded.get_profiler_steps())):
+        _, succeeded = loaded.critical_path_analysis(1, "ProfilerStep", number)
+        assert succeeded
+
+
 def xprof(trace: Path, scratch: Path) -> None:
     from xprof.convert.raw_to_tool_data import xspace_to_tool_data
 
@@ -61,6 +71,5 @@ def unpickle(trace: Path, scratch: Path) -> None:
 
 if __name__ == "__main__":
     name, trace, scratch = sys.argv[1:]
-    {peer.__name__: peer for peer in (simdjson, orjson, duckdb, hta, xprof, unpickle)}[name](
-        Path(trace), Path(scratch)
-    )
+    peers = (simdjson, orjson, duckdb, hta, hta_paths, xprof, unpickle)
+    {peer.__name__: peer for peer in peers}[name](Path(trace), Path(scratch))

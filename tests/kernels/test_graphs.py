@@ -69,12 +69,18 @@ def test_points_are_in_time_order_and_spans_nest(found):
     lane, start, end = np.array(found, np.int64).reshape(-1, 3).T.copy()
     spans, points = np.empty((3, len(found)), np.int64), np.empty((3, 2 * len(found)), np.int64)
     place_points(lane, start, end, spans, points)
-    ends = []
+    ends, parents = [], []
     for row, (own_lane, at, until) in enumerate(found):
-        parent = max((r for r in range(row) if lane[r] == own_lane and ends[r] > at), default=-1)
-        ends.append(until if parent < 0 else min(until, ends[parent]))
-        assert spans[PARENT, row] == points[LABEL, spans[START, row]] == parent
-        assert list(points[TIME, spans[[START, END], row]]) == [at, ends[row]]
+        parents.append(-1)
+        for other in reversed([r for r in range(row) if lane[r] == own_lane and ends[r] > at]):
+            if ends[other] - at > until - ends[other]:
+                parents[row], until = other, min(until, ends[other])
+                break
+            ends[other] = at
+        ends.append(until)
+    assert list(spans[PARENT]) == list(points[LABEL, spans[START]]) == parents
+    assert list(points[TIME, spans[START]]) == [at for _, at, _ in found]
+    assert list(points[TIME, spans[END]]) == ends
     for own in (0, 1):
         times = points[TIME, np.sort(spans[:2, lane == own].ravel())]
         assert list(times) == sorted(times)

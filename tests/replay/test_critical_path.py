@@ -69,7 +69,7 @@ def test_backward_work_on_the_autograd_thread_is_on_the_path(ingest):
 
 
 def test_a_launch_into_a_full_queue_waits_for_the_device(ingest):
-    events = [step(100_100)]
+    events = [step(40_200)]
     for n in range(1000):
         # The first 600 launches fit the queue. Each later one returns when a kernel has left it.
         begin, end = (n / 10, n / 10 + 0.1) if n < 600 else (100 * n - 59_900, 100 * n - 59_800)

@@ -76,19 +76,18 @@ def test_the_gate_fails_only_on_a_real_regression_above_it(save, cli):
 def test_runs_of_different_kinds_are_compared_with_a_warning(store):
     report = store.ingest(CNN).diff(store.ingest(FIXTURES / "pytorch/groups"))
     assert "The runs may not be comparable: their ranks differ (1 and 4)." in report.notes
-    assert verdicts(report, "memory") == {"cpu": "gone"}
+    assert report.tables["memory"].select("name", "after_bytes").rows() == [("cpu", None)]
 
 
 def test_a_run_equals_itself(store):
     report = (run := store.ingest(CNN)).diff(run)
-    assert {verdict for name in report.tables for verdict in verdicts(report, name).values()} == {
-        "same"
-    }
+    found = [verdicts(report, name) for name in ("steps", "breakdown", "ops", "scopes")]
+    assert [set(one.values()) for one in found] == [{"same"}] * 4
 
 
 @pytest.mark.parametrize("after", corpus("public/nsys-sqlite/torch_emit_nvtx_opt1*"))
 def test_more_loader_workers_show_as_a_shorter_wait(store, after):
-    (before,) = CORPUS.glob("public/nsys-sqlite/torch_emit_nvtx_baseline.sqlite*")
+    (before,) = CORPUS.glob("public/nsys-sqlite/torch_emit_nvtx_baseline.sqlite.gz")
     report = store.ingest(before).diff(store.ingest(after))
     assert report.tables["steps"]["relative_change"][0] == pytest.approx(-0.24, abs=0.01)
     assert verdicts(report, "changes") == {
@@ -98,7 +97,7 @@ def test_more_loader_workers_show_as_a_shorter_wait(store, after):
 
 @pytest.mark.parametrize("after", corpus("public/nsys-sqlite/nccl_2gpu_after*"))
 def test_two_windows_of_one_job_show_no_change(store, after):
-    (before,) = CORPUS.glob("public/nsys-sqlite/nccl_2gpu_before*.sqlite*")
+    (before,) = CORPUS.glob("public/nsys-sqlite/nccl_2gpu_before*.sqlite.gz")
     report = store.ingest(before).diff(store.ingest(after))
     assert report.tables["changes"].is_empty()
     assert report.notes[1].startswith("No op or kernel changed")

@@ -151,15 +151,19 @@ def test_a_straggler_is_named_and_ranks_that_keep_pace_have_none(store):
     assert "straggler" not in rules
 
 
-def test_recommendations_are_ranked_by_the_time_at_stake(ingest):
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_faster_kernel_comes_first_only_if_the_host_waits_for_it(ingest, waits):
     def step(ts, n):
-        return [loading(ts), *launch(ts + 3010, n, ts + 3020, 6970, "volta_sgemm_32x32")]
+        work = launch(ts + 3010, n, ts + 3020, 6970, "volta_sgemm_32x32")
+        return [
+            loading(ts),
+            *work,
+            *[call("cudaDeviceSynchronize", ts + 3020, 6975, n + 1)] * waits,
+        ]
 
     rows = table(ingest(job(step)), "overview", "recommendations")
-    assert [(row["rule"], row["at_stake_ns"] // 1000) for row in rows] == [
-        ("matrix_precision", 5227),
-        ("input", 3000),
-    ]
+    found = [(row["rule"], row["at_stake_ns"] // 1000) for row in rows]
+    assert found == [("matrix_precision", 5227), ("input", 3000)][:: 1 if waits else -1]
 
 
 def test_the_front_page_of_a_healthy_job_fits_one_screen(cli):

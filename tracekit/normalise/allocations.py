@@ -27,7 +27,7 @@ def bytes_in_use(size: Array, freed_by: Array, verdict: Array) -> Array:
 def _roles(passes: Array, freed_by: Array) -> Array:
     """What a pass allocates is temporary, unless it is still there when the next pass begins."""
     rows, roles = np.arange(len(passes)), np.where(passes == Pass.NONE, Role.NONE, Role.TEMPORARIES)
-    end = np.where(freed_by == NO_ROW, NEVER, freed_by)
+    end = np.where(freed_by == NO_ROW, NEVER, freed_by.astype(np.int64))
     for own, following, role in (
         (Pass.FORWARD, (Pass.BACKWARD,), Role.ACTIVATIONS),
         (Pass.BACKWARD, (Pass.OPTIMIZER, Pass.FORWARD), Role.GRADIENTS),

@@ -76,6 +76,8 @@ def _rows(before: Side, after: Side) -> dict[str, list[Row]]:
         if (old.value or new.value) and (table != "steps" or (old.value and new.value)):
             noise, unit = _noise(old, new), "bytes" if table == "memory" else "ns"
             amounts = {"before": old.value, "after": new.value, "change": new.value - old.value}
+            if table == "memory" and not (old.value and new.value):  # one did not record it
+                amounts = {word: amounts[word] for word in ("before", "after") if amounts[word]}
             tables[table].append(
                 {f"{word}_{unit}": round(amount) for word, amount in amounts.items()}
                 | {"phase": phase, "name": name, "side": side, "table": table}

@@ -17,7 +17,7 @@ def test_each_kernel_is_kept_in_order_with_no_invented_time(file, store):
     ]
     query = """SELECT name, start_ns, dur_ns, size_bytes, allocated_bytes, new_tensors,
         live_tensors, args -> 'Input Dims'
-        FROM events JOIN memory_events ON id = event_id ORDER BY id"""
+        FROM events JOIN memory_events ON events.id = event_id ORDER BY events.id"""
     keys = ("bytesAdded", "totalBytesSnapshot", "tensorsAdded", "totalTensorsSnapshot")
     assert [(*row[:-1], json.loads(row[-1] or "[]")) for row in rows(run, query)] == [
         (
