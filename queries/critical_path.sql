@@ -11,7 +11,7 @@ GROUP BY activity;
 
 CREATE TEMP VIEW view_steps AS
 SELECT step, sum(time_ns) AS dur_ns, arg_max(activity, (time_ns, activity)) AS bound_by,
-    max(time_ns) / sum(time_ns) AS share
+    max(time_ns) / sum(time_ns) AS share, $by_activity
 FROM (SELECT step, activity, sum(dur_ns) AS time_ns FROM view_path GROUP BY ALL)
 GROUP BY step;
 

@@ -5,13 +5,15 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracekit.errors import StoreError, UsageError
+from tracekit.render.document import PAGE_ROWS
 from tracekit.report import Report
+from tracekit.schema import TABLES
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.store.views_sql import init_script
@@ -21,6 +23,8 @@ from tracekit.views.critical_path import create_path_tables
 if TYPE_CHECKING:
     import polars as pl
     from duckdb import DuckDBPyRelation
+
+    from tracekit.engine import Connection
 
 StrPath = str | os.PathLike[str]
 
@@ -63,6 +67,34 @@ class Run:
         selection = Selection.of({"rank": rank, "step": step, "limit": limit or None, **options})
         return build_report(self._catalog, self._manifest, find_view(view), selection)
 
+    def html(
+        self, view: str | None = None, *, limit: int | None = PAGE_ROWS, **options: Any
+    ) -> str:
+        """One self-contained page with that view, or with every view that has data."""
+        from tracekit.web.pages import whole_page
+
+        return whole_page(self, view, {"limit": limit, **options})
+
+    def export(
+        self,
+        output: StrPath,
+        *,
+        ranks: Sequence[int] = (),
+        steps: Sequence[int] = (),
+        start_ns: int | None = None,
+        end_ns: int | None = None,
+        critical_path: bool = True,
+    ) -> int:
+        """Write the run, or a part of it, as one Chrome trace. Returns the number of events.
+
+        A name that ends in `.gz` gets it compressed.
+        """
+        from tracekit.export import Part, export
+
+        part = Part(ranks, steps, start_ns, end_ns, critical_path)
+        with self._session() as connection:
+            return export(connection, self._manifest, part, Path(os.path.expanduser(output)))
+
     def whatif(
         self,
         scale: str | Sequence[str] = (),
@@ -86,13 +118,12 @@ class Run:
 
     def diff(self, after: "Run", *, limit: int | None = None) -> Report:
         """What changed from this run to a later one, for a typical step."""
-        from tracekit.store.session import open_session
         from tracekit.views.diff import compare
         from tracekit.views.diff_sides import READS, read_side
 
         sides = []
         for run in (self, after):
-            with open_session(run._catalog, run._manifest, set(READS)) as connection:
+            with run._session(set(READS)) as connection:
                 sides.append(read_side(connection))
         return Report(
             "diff", f"{self.name} to {after.name}", *compare(sides[0], sides[1], limit or None)
@@ -122,16 +153,25 @@ class Run:
             init.write_text(script, encoding="utf-8")
             return subprocess.call([sys.executable, "-m", "duckdb_cli", "-init", str(init)])
 
-    @contextmanager
-    def _query(self, query: str) -> "Iterator[DuckDBPyRelation | None]":
+    def _session(
+        self, tables: Iterable[str] = TABLES, all_runs: bool = False
+    ) -> "AbstractContextManager[Connection]":
         from tracekit.store.session import open_session
 
+        return open_session(self._catalog, self._manifest, tables, all_runs)
+
+    @contextmanager
+    def _session_for(self, query: str) -> "Iterator[Connection]":
         if not query.strip("; \t\r\n"):
             raise UsageError("the query is empty")
-        spans_runs = bool(re.search(r"all_runs|show\s+all", query, re.I))
-        with open_session(self._catalog, self._manifest, all_runs=spans_runs) as connection:
+        with self._session(all_runs=bool(re.search(r"(?i)all_runs|show\s+all", query))) as opened:
             if re.search(r"(?i)\b(critical_path|slack)\b", query):  # costly, so made on request
-                create_path_tables(connection)
+                create_path_tables(opened)
+            yield opened
+
+    @contextmanager
+    def _query(self, query: str) -> "Iterator[DuckDBPyRelation | None]":
+        with self._session_for(query) as connection:
             yield connection.sql(query)
 
     def __repr__(self) -> str:
@@ -192,6 +232,21 @@ class Store:
                 for manifest in self._catalog.all_manifests():
                     if manifest.name in wanted:
                         self._catalog.discard(manifest)
+
+    def serve(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8765,
+        on_ready: Callable[[str], None] = print,
+    ) -> None:
+        """Serve every run's pages, timeline and SQL console until interrupted.
+
+        `on_ready` is given the URL, which holds the token. Port 0 takes any that is free.
+        """
+        from tracekit.web.server import serve
+
+        serve(self, host, port, on_ready)
 
     def __repr__(self) -> str:
         return f"tracekit.Store({str(self.path)!r})"

@@ -49,7 +49,7 @@ class Report:
     def render(
         self, format: str = "table", *, table: str | None = None, width: int | None = None
     ) -> str:
-        """The report as `table`, `json`, `csv` or `markdown` text.
+        """The report as `table`, `json`, `csv`, `markdown` or `html` text.
 
         A tree may also be `dot` or `folded`. `table` picks one of its tables. CSV holds only
         one: by default the first.

@@ -1,6 +1,6 @@
 """A table of results, and how its columns should be shown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -35,13 +35,37 @@ class Field(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """`stacked` and `bars` give each row a bar. The others stand in for the rows.
+    """What to draw of a table's columns. Its first shown column names the rows.
 
-    `series` is one line. `area` stacks the first two series before the third, above the fourth.
+    | `kind` | `series` |
+    | --- | --- |
+    | `stacked`, `bars` | The parts of each row's bar |
+    | `series` | The parts of one line |
+    | `area` | Two that are stacked, one behind them, and a ratio |
+    | `pie` | A share of the whole, and its amount |
+    | `pairs` | Before and after |
+    | `slider` | What the slider moves through, and then the parts of each row's bar |
+    | `spans` | The row of the chart, a start and a length |
+    | `flame` | The total of a tree's nodes |
+    | `graph` | What shades a tree's nodes. A table `edges` and a column `role` are drawn too. |
+    | `roofline` | Intensity, rate, time, and the peaks of rate and bandwidth |
+    | `cells` | A map with a character for each cell |
     """
 
-    kind: Literal["stacked", "bars", "series", "area"]
+    kind: Literal[
+        "stacked", "bars", "series", "area", "pie", "pairs", "slider", "spans", "flame", "graph",
+        "roofline", "cells",
+    ]  # fmt: skip
     series: tuple[str, ...]
+    title: str = ""
+
+
+class Picker(NamedTuple):
+    """An option that a page offers. `choices` maps labels to values, the default first."""
+
+    option: str
+    label: str
+    choices: Mapping[str, str]
 
 
 @dataclass
@@ -54,6 +78,10 @@ class ResultTable:
     layout: Literal["rows", "record", "line", "prose"] = "rows"
     """For people: one row as labelled values, or as one line; or a paragraph for each row."""
     chart: Chart | None = None
+    """One of the first four kinds, which a terminal can draw."""
+    plots: Sequence[Chart] = ()
+    """What only a page can draw."""
+    pickers: Sequence[Picker] = ()
     hide_empty_columns: bool = True
     flame_column: str | None = None
     """Set for a tree, which has `name`, `label` and `depth`: the total that sizes its nodes."""

@@ -61,6 +61,11 @@ ACTIVITIES = tuple(activity.name.lower() for activity in Activity if activity)
 PASSES = tuple(value.name.lower() for value in Pass if value)
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET, Kind.GRAPH)
 OP_KINDS = (Kind.OP, Kind.ANNOTATION, Kind.STEP)
+EXPORTED_COLUMNS = (
+    *("op_type", "scope", "node", "hlo_module", "shapes", "dtype"),
+    *("flops", "accessed_bytes"),
+)
+"""The columns of `events` that an export carries in each event's args."""
 ELEMENT_BYTES = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 
 KIND_MEANINGS = {
@@ -192,6 +197,7 @@ _EVENTS = _table(
     _bigint("peak_bytes", "tfprof: the most that it held at once."),
     _bigint("residual_bytes", "tfprof: what it still held when it ended."),
     _bigint("output_bytes", "tfprof: the size of its outputs, whoever allocated them."),
+    _bigint("traits", "Flags by which tracekit nests and counts it. Their meaning is private."),
 )
 _SUMMED = (
     *("device_ns", "total_device_ns", "flops", "shapes"),

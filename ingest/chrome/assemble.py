@@ -18,7 +18,7 @@ from tracekit.readers import ReadOptions
 from tracekit.recording import Recording, Track
 from tracekit.strings import Strings
 
-from ..producers import Survey, interpret, mxnet, xla
+from ..producers import Survey, exported, interpret, mxnet, xla
 from . import chunks, extras, samples
 from .collect import collect
 from .pairs import pair_events
@@ -44,7 +44,7 @@ def _wrapped_trace(strings: Strings, parts: dict[str, Columns]) -> tuple[str, st
 def _read_members(recording: Recording, members: Columns) -> None:
     for name, value in zip(members["name"].tolist(), members["args"].tolist(), strict=True):
         key, text = recording.strings[name], recording.strings[value]
-        if len(text) > _LARGEST_KEPT_MEMBER and key != "stackFrames":
+        if len(text) > _LARGEST_KEPT_MEMBER and key not in ("stackFrames", exported.KEY):
             recording.findings.add("ignored_section", detail=key)
         else:
             recording.metadata[key] = _loads(text)
@@ -121,6 +121,8 @@ def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
         table.pop("pid", None)
     del events["phase"], events
 
+    if exported.recognises(recording):
+        return exported.restore(recording)
     interpret(recording, Survey.of(recording, parts["memory"], record_count))
     if recording.is_one_host:
         recording.host = xla.host_in_log_folder(path)

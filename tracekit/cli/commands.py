@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from tracekit.api import Run, Store
-from tracekit.cli import comparisons
+from tracekit.cli import comparisons, viewers
 from tracekit.cli import options as opt
-from tracekit.cli.console import emit, progress_bar, standard_output
+from tracekit.cli.console import destination, emit, progress_bar, standard_output
 from tracekit.cli.options import Format, chosen_store, row_limit
-from tracekit.cli.query_table import query_table
+from tracekit.query_table import query_table
 from tracekit.render import Document
 from tracekit.render.cells import duration, harmless, size
 from tracekit.results import Field, ResultTable
@@ -103,10 +103,8 @@ def ingest(
 @opt.with_view_options
 def report(
     context: typer.Context,
-    paths: Annotated[
-        list[str] | None, typer.Argument(metavar="PATH", help="Traces to ingest first.")
-    ] = None,
-    view: opt.ViewOption = DEFAULT_VIEW,
+    paths: opt.PathsToIngest = None,
+    view: opt.ViewOption = None,
     run: opt.RunOption = None,
     rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
     step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
@@ -123,7 +121,8 @@ def report(
     **options: Any,
 ) -> None:
     """Print a view of a run."""
-    check_options(find_view(view), Selection.of(options))  # before a long ingest
+    named = find_view(view or DEFAULT_VIEW)
+    check_options(named, Selection.of(options))  # before a long ingest
     runs = chosen_store(context, store)
     if paths:
         chosen = _ingest(
@@ -140,13 +139,19 @@ def report(
         raise typer.BadParameter("it applies to an ingest: give the trace", param_hint=option)
     else:
         chosen = runs.run(run)
-    rows = row_limit(limit, format, VIEWS[view].terminal_rows)
-    result = chosen.report(view, rank=rank, step=step, limit=rows, **options)
-    emit(result._document.only(table), format, output)
+    options |= {"rank": rank, "step": step, "limit": row_limit(limit, format, named.terminal_rows)}
+    if format == Format.html and table is None:
+        page = chosen.html(view, **options)
+        with destination(output) as file:
+            file.write(page)
+    else:
+        emit(chosen.report(named.name, **options)._document.only(table), format, output)
 
 
 app.command()(comparisons.whatif)
 app.command()(comparisons.diff)
+app.command()(viewers.serve)
+app.command()(viewers.export)
 
 
 @app.command()

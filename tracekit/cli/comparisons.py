@@ -16,9 +16,7 @@ _DIFF_ROWS = 20
 
 def whatif(
     context: typer.Context,
-    paths: Annotated[
-        list[str] | None, typer.Argument(metavar="PATH", help="Traces to ingest first.")
-    ] = None,
+    paths: opt.PathsToIngest = None,
     scale: Annotated[
         list[str] | None,
         typer.Option(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from tracekit.errors import TracekitError
 from tracekit.render import Document, write
@@ -41,15 +42,21 @@ def emit(document: Document, format: str, output: Path | None = None) -> None:
     if format in ("csv", "dot", "folded") or (format == "json" and not document.header):
         for note in document.notes:  # these formats have no place for notes
             say("note", note)
-    if output:
-        try:
-            with output.open("w", encoding="utf-8", errors="replace") as file:
-                write(document, format, file, _FILE_WIDTH)
-        except OSError as error:
-            raise TracekitError(f"cannot write {output}: {error.strerror}") from error
+    with destination(output, None if format == "table" else "utf-8") as file:
+        write(document, format, file, _FILE_WIDTH if output else None)
+
+
+@contextmanager
+def destination(output: Path | None, encoding: str | None = "utf-8") -> Iterator[TextIO]:
+    if not output:
+        with standard_output(encoding):
+            yield sys.stdout
         return
-    with standard_output(None if format == "table" else "utf-8"):
-        write(document, format, sys.stdout)
+    try:
+        with output.open("w", encoding="utf-8", errors="replace") as file:
+            yield file
+    except OSError as error:
+        raise TracekitError(f"cannot write {output}: {error.strerror}") from error
 
 
 @contextmanager

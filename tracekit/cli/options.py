@@ -12,6 +12,7 @@ import typer
 from tracekit.api import Store
 from tracekit.cli.console import settings
 from tracekit.errors import TracekitError
+from tracekit.render.document import PAGE_ROWS
 from tracekit.views import VIEWS
 from tracekit.views.selection import Selection, flag_of
 
@@ -21,12 +22,15 @@ class Format(StrEnum):
     json = "json"
     csv = "csv"
     markdown = "markdown"
+    html = "html"
     dot = "dot"
     folded = "folded"
 
 
 def row_limit(limit: int | None, format: Format, default: int) -> int | None:
     """People get the top rows, and programs get all."""
+    if limit is None and format == Format.html:
+        return PAGE_ROWS
     if limit is None:
         return default if format in (Format.table, Format.markdown, Format.dot) else None
     return limit or None
@@ -93,13 +97,19 @@ RunOption = Annotated[
         "--run", metavar="NAME", help="The run. Default: the latest.", autocompletion=_complete_run
     ),
 ]
+PathsToIngest = Annotated[
+    list[str] | None, typer.Argument(metavar="PATH", help="Traces to ingest first.")
+]
 RunNames = Annotated[
     list[str], typer.Argument(metavar="NAME", help="The runs.", autocompletion=_complete_run)
 ]
 ViewOption = Annotated[
-    str,
+    str | None,
     typer.Option(
-        "--view", metavar="VIEW", help="See `tracekit views`.", autocompletion=_complete_view
+        "--view",
+        metavar="VIEW",
+        help="See `tracekit views`. Default: overview; for html, all.",
+        autocompletion=_complete_view,
     ),
 ]
 FormatOption = Annotated[
@@ -107,7 +117,7 @@ FormatOption = Annotated[
     typer.Option(
         "--format",
         metavar="FORMAT",
-        help="table, json, csv or markdown; for a tree, dot or folded.",
+        help="table, json, csv, markdown or html; for a tree, dot or folded.",
     ),
 ]
 TableOption = Annotated[

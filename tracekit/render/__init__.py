@@ -10,7 +10,7 @@ from tracekit.render.trees import write_dot, write_folded
 
 __all__ = ["FORMATS", "Document", "write"]
 
-FORMATS = ("table", "json", "csv", "markdown", "dot", "folded")
+FORMATS = ("table", "json", "csv", "markdown", "html", "dot", "folded")
 
 
 def write(document: Document, format: str, out: TextIO, width: int | None = None) -> None:
@@ -24,6 +24,10 @@ def write(document: Document, format: str, out: TextIO, width: int | None = None
         write_csv(document.tables[0], out)
     elif format == "markdown":
         write_markdown(document, out)
+    elif format == "html":
+        from tracekit.render.page import single_page
+
+        out.write(single_page(document))
     elif format == "dot":
         write_dot(document, out)
     elif format == "folded":

@@ -89,3 +89,11 @@ def grid(table: ResultTable) -> Grid:
 def omitted_text(table: ResultTable) -> str:
     count = table.omitted_rows
     return f"{count:,} more row{'s' * (count > 1)}; --limit 0 shows all" if count else ""
+
+
+def chart_values(table: ResultTable) -> list[list[float]]:
+    """Each row's part of each series."""
+    assert table.chart
+    names = [field.name for field in table.fields]
+    columns = [names.index(series) for series in table.chart.series]
+    return [[max(row[index] or 0, 0) for index in columns] for row in table.rows]

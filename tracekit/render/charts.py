@@ -4,40 +4,24 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from tracekit.render.cells import cell, size
+from tracekit.render.cells import cell, chart_values, size
+from tracekit.render.colours import ACTIVITY_COLOURS
 from tracekit.results import ResultTable
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-ACTIVITY_STYLES = {
-    "device_compute": ("█", "#009e73"),
-    "output": ("<", "#f0e442"),
-    "device_to_device": ("=", "#999933"),
-    "input": ("▓", "#d55e00"),
-    "collective": ("▚", "#cc79a7"),
-    "launch": ("+", "#56b4e9"),
-    "compile": ("#", "#e69f00"),
-    "host_compute": ("▒", "#0072b2"),
-    "other": ("·", "#999999"),
-}
+_GLYPHS = dict(zip(ACTIVITY_COLOURS, "█<=▓▚+#▒·", strict=True))
 _LEVELS = "▁▂▃▄▅▆▇█"
 _AREA_HEIGHT, _AXIS_WIDTH = 8, 11
 
 
-def _values(table: ResultTable) -> list[list[float]]:
-    assert table.chart
-    names = [field.name for field in table.fields]
-    columns = [names.index(series) for series in table.chart.series]
-    return [[max(row[index] or 0, 0) for index in columns] for row in table.rows]
-
-
 def _style(name: object) -> tuple[str, str]:
-    return ACTIVITY_STYLES.get(str(name).removesuffix("_ns"), ("█", ""))
+    activity = str(name).removesuffix("_ns")
+    return _GLYPHS.get(activity, "█"), ACTIVITY_COLOURS.get(activity, "")
 
 
 def bars(table: ResultTable, width: int) -> list[Text]:
     """One for each row, all on one scale. That of a share is the whole."""
     assert table.chart
-    series, values = table.chart.series, _values(table)
+    series, values = table.chart.series, chart_values(table)
     longest = 1 if series[0].endswith("share") else max(map(sum, values), default=0) or 1
     drawn = []
     for row, parts in zip(table.rows, values, strict=True):
@@ -54,7 +38,9 @@ def legend(table: ResultTable) -> Text:
     assert table.chart
     used = [
         Text.assemble(_style(name), " ", name.removesuffix("_ns"))
-        for name, column in zip(table.chart.series, zip(*_values(table), strict=True), strict=False)
+        for name, column in zip(
+            table.chart.series, zip(*chart_values(table), strict=True), strict=False
+        )
         if any(column)
     ]
     return Text("  ").join(used)
@@ -67,7 +53,7 @@ def _thinned(values: Sequence[float], width: int) -> list[float]:
 
 
 def sparkline(table: ResultTable, width: int) -> str:
-    values = _thinned([sum(parts) for parts in _values(table)], width)
+    values = _thinned([sum(parts) for parts in chart_values(table)], width)
     is_ratio = table.chart and table.chart.series == ("fragmentation",)
     top = 1 if is_ratio else max(values) or 1
     return "".join(_LEVELS[round(value / top * 7)] for value in values)
@@ -75,7 +61,9 @@ def sparkline(table: ResultTable, width: int) -> str:
 
 def area(table: ResultTable, width: int) -> list[Text]:
     assert table.chart
-    lower, upper, behind, ratios = (list(column) for column in zip(*_values(table), strict=True))
+    lower, upper, behind, ratios = (
+        list(column) for column in zip(*chart_values(table), strict=True)
+    )
     names = [name.removesuffix("_bytes").replace("_", " ") for name in table.chart.series]
     layers = [lower, [a + b for a, b in zip(lower, upper, strict=True)], behind]
     top = max(max(layer) for layer in layers) or 1

@@ -12,7 +12,7 @@ from tracekit.results import ResultTable
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Any value of DuckDB's as one that JSON has."""
     if value is None or isinstance(value, str | int):
         return value
@@ -20,9 +20,9 @@ def _plain(value: Any) -> Any:
         whole = isinstance(value, Decimal) and value.as_tuple().exponent == 0
         return int(value) if whole else float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     return str(value)
 
 
@@ -30,7 +30,7 @@ def _write_rows(table: ResultTable, out: TextIO) -> None:
     names = [field.name for field in table.fields]
     opening = "[\n  "
     for row in table.rows:
-        out.write(opening + json.dumps(dict(zip(names, map(_plain, row), strict=True))))
+        out.write(opening + json.dumps(dict(zip(names, map(plain, row), strict=True))))
         opening = ",\n  "
     out.write("[]" if opening.startswith("[") else "\n]")
 
@@ -48,7 +48,7 @@ def write_json(document: Document, out: TextIO) -> None:
 
 
 def _csv_cell(value: Any) -> Any:
-    value = _plain(value)
+    value = plain(value)
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return "'" + value  # else a spreadsheet would run it
     return json.dumps(value) if isinstance(value, list | dict | bool) else value

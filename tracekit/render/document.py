@@ -6,6 +6,9 @@ from typing import Self
 from tracekit.errors import UsageError
 from tracekit.results import ResultTable
 
+PAGE_ROWS = 500
+"""The rows of a page's main table, unless more are asked for."""
+
 
 @dataclass
 class Document:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from tracekit.render.cells import Grid, grid, harmless, is_text, omitted_text
+from tracekit.render.cells import Grid, chart_values, grid, harmless, is_text, omitted_text
+from tracekit.render.colours import ACTIVITY_COLOURS, BLUE
 from tracekit.render.document import Document
 from tracekit.render.trees import guides
 from tracekit.results import ResultTable
@@ -51,12 +52,32 @@ def _element(tag: str, text: str, align: str = "left") -> str:
     )
 
 
+def _columns(table: ResultTable) -> str:
+    """The table's chart with a column for each row, which needs no script."""
+    assert table.chart
+    values, series = chart_values(table), table.chart.series
+    values = [parts[:2] for parts in values] if table.chart.kind == "area" else values
+    top, shapes = max(map(sum, values)) or 1, []
+    for left, (row, parts) in enumerate(zip(table.rows, values, strict=True)):
+        above = 1.0
+        for name, part in zip(series if len(series) > 1 else [str(row[0])], parts, strict=False):
+            colour, above = ACTIVITY_COLOURS.get(name.removesuffix("_ns"), BLUE), above - part / top
+            shapes += [
+                f'<rect x="{left}" y="{above:.4f}" width=".9" height="{part / top:.4f}" '
+                f'fill="{colour}"><title>{html.escape(harmless(name))}</title></rect>'
+            ] * (part > 0)
+    size = f'width="{min(40 * len(values), 720)}" height="120" viewBox="0 0 {len(values)} 1"'
+    return f'<svg {size} preserveAspectRatio="none">{"".join(shapes)}</svg>'
+
+
 def html_fragment(document: Document) -> str:
     parts = [_element("h3", document.title)]
     for table in document.tables:
         fields, rows, _ = _indented(table)
-        if fields:
-            parts += [_element("h4", table.title), "<table>"]
+        parts += [_element("h4", table.title)] if fields else []
+        parts += [_columns(table)] if fields and table.chart else []
+        if fields and not (table.chart and table.chart.kind in ("series", "area")):
+            parts.append("<table>")
             aligns = ["left" if is_text(field) else "right" for field in fields]
             for tag, row in [("th", [f.label for f in fields]), *(("td", row) for row in rows)]:
                 pairs = zip(row, aligns, strict=True)

@@ -16,7 +16,7 @@ _GAP = "(no event)"
 _EMPTY = """
 CREATE TEMP TABLE critical_path (rank INTEGER, step BIGINT, event_id BIGINT, name VARCHAR,
     label VARCHAR, activity VARCHAR, start_ns BIGINT, dur_ns BIGINT, is_inferred BOOLEAN,
-    is_typical BOOLEAN);
+    is_typical BOOLEAN, aligned_start_ns BIGINT);
 CREATE TEMP TABLE slack (rank INTEGER, event_id BIGINT, label VARCHAR, slack_ns BIGINT);"""
 
 
@@ -50,6 +50,7 @@ def _path_table(model: Model, pieces: Pieces) -> Any:
             "dur_ns": np.add.reduceat(pieces.length, firsts),
             "is_inferred": np.logical_or.reduceat(graph.is_inferred[pieces.edge], firsts),
             "is_typical": np.isin(step, typical),
+            "aligned_start_ns": pieces.start[firsts] + events.origin - model.least_offset,
         }
     )
 

@@ -73,7 +73,7 @@ def _some_of(numbers: list[int]) -> str:
     return ", ".join(map(str, shown))
 
 
-def _check_selection(connection: "Connection", run: Manifest, selection: Selection) -> None:
+def check_selection(connection: "Connection", run: Manifest, selection: Selection) -> None:
     if selection.rank is not None and selection.rank not in run.ranks:
         raise UsageError(f"{run.name} has no rank {selection.rank}. It has: {_some_of(run.ranks)}")
     if selection.step is not None:
@@ -92,7 +92,7 @@ def build_report(catalog: Catalog, run: Manifest, view: View, selection: Selecti
     check_options(view, selection)
     needed = {*view.reads, "diagnostics", "sources", *["steps"] * (selection.step is not None)}
     with open_session(catalog, run, needed) as connection:
-        _check_selection(connection, run, selection)
+        check_selection(connection, run, selection)
         tables, notes = view.build(connection, selection)
         diagnostics = stored_diagnostics(connection, selection.rank)
     if view.sums_ranks and selection.rank is None and len(run.ranks) > 1:

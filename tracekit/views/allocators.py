@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tracekit.errors import UsageError
 from tracekit.render.cells import size
+from tracekit.results import Picker
 from tracekit.schema import SNAPSHOT
+from tracekit.units import parse_time
 from tracekit.views.frames import Stacks
 from tracekit.views.selection import Selection
 from tracekit.views.view import Row, producers, query, run_queries
@@ -23,23 +25,14 @@ HOW_TO_RECORD = (
     "--cuda-memory-usage=true. TensorFlow and JAX record it by themselves."
 )
 POINT_COUNT = 400
-_TIME_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
-_NUMBER = r"(\d{1,18}(?:\.\d*)?) ?"
-
-
-def parse_size(text: str) -> int:
-    if not (found := re.fullmatch(_NUMBER + r"(?:([kmgt])(i?))?b?", text.strip().lower())):
-        raise UsageError(f"--request takes a size such as 512MiB or 2GB, not {text!r}")
-    unit: int = (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
-    return round(float(found[1]) * unit)
+_ORDER = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
 
 
 def list_allocators(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
     """Those that `--allocator` picks: devices before the host, and the highest peak first."""
     with_trace = {SNAPSHOT, "pytorch"} <= producers(connection)
     run_queries(connection, "memory", selection, with_trace=with_trace)
-    order = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
-    rows, wanted = query(connection, f"FROM allocators ORDER BY {order}"), selection.allocator
+    rows, wanted = query(connection, f"FROM allocators ORDER BY {_ORDER}"), selection.allocator
     picked = [row for row in rows if wanted in (None, row["allocator"], row["device"])]
     if rows and not picked:
         names = sorted({row[key] for row in rows for key in ("allocator", "device")})
@@ -50,6 +43,15 @@ def list_allocators(connection: "Connection", selection: Selection) -> tuple[lis
     return picked, [used] * with_trace if rows else [HOW_TO_RECORD]
 
 
+def allocator_picker(connection: "Connection") -> Picker:
+    """Call it after `list_allocators`."""
+    rows = connection.execute(f"SELECT allocator, device FROM allocators ORDER BY {_ORDER}")
+    pairs = list(dict.fromkeys(rows.fetchall()))
+    names = [name for name, _ in pairs]
+    choices = {f"{n} on {device}": n if names.count(n) == 1 else device for n, device in pairs}
+    return Picker("allocator", "Allocator", choices)
+
+
 class Focus(NamedTuple):
     allocator: Row
     moment: Row
@@ -58,8 +60,8 @@ class Focus(NamedTuple):
 
 
 def _moment(connection: "Connection", allocator: Row, at: str) -> Row:
-    if found := re.fullmatch(_NUMBER + "(ns|us|ms|s)", at):
-        test = f"time_ns <= {round(float(found[1]) * _TIME_UNITS[found[2]])}"
+    if (time := parse_time(at)) is not None:
+        test = f"time_ns <= {time}"
     elif found := re.fullmatch(r"#(\d{1,18})", at):
         test = f"id <= {int(found[1])}"
     elif at in ("peak", "end"):

@@ -118,7 +118,7 @@ def main_table(
     rows = sorted(rows, key=sort_key(fields, selection))
     shown = revealed(selected_fields(fields, selection), order_columns(fields, selection))
     if selection.select:  # the chart's columns may be gone
-        presentation.pop("chart", None)
+        presentation |= {"chart": None, "plots": ()}
     return table_of(name, shown, rows, selection.limit, **presentation)
 
 

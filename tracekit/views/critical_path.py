@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracekit.results import FOR_PROGRAMS, Chart, Field
+from tracekit.schema import ACTIVITIES
 from tracekit.views.columns import main_table
 from tracekit.views.matching import analyse
 from tracekit.views.selection import Selection
+from tracekit.views.steps import ACTIVITY_FIELDS, STACKED
 from tracekit.views.typical import load_steps, step_notes
 from tracekit.views.view import Result, View, fetch, query, run_queries, side_limit
 
@@ -34,7 +36,9 @@ _STEPS = (
     Field("dur_ns", "Time", "ns"),
     Field("bound_by", "Bound by", "text"),
     Field("share", "Share", "share"),
+    *ACTIVITY_FIELDS,
 )
+_SPANS = Chart("spans", ("activity", "start_ns", "dur_ns"))
 _OPS = (
     Field("name", "Op or kernel", "name", is_key=True),
     Field("activity", "Activity", "text", 2),
@@ -64,12 +68,13 @@ def create_path_tables(connection: "Connection") -> list[str]:
 
 def _build(connection: "Connection", selection: Selection) -> Result:
     notes, few = create_path_tables(connection), side_limit(selection)
-    run_queries(connection, "critical_path", selection)
+    sums = (f"coalesce(sum(time_ns) FILTER (activity = '{a}'), 0) AS {a}_ns" for a in ACTIVITIES)
+    run_queries(connection, "critical_path", selection, by_activity=", ".join(sums))
     ops = query(connection, "FROM view_ops ORDER BY path_ns DESC, name")
     # A few rows should be the longest. All of them read best in order.
     order, title = ("dur_ns DESC, start_ns", "The longest pieces") if few else ("start_ns", "")
     return [
-        fetch(connection, "path", _PATH, order, few, title=title),
+        fetch(connection, "path", _PATH, order, few, title=title, plots=[_SPANS]),
         fetch(
             connection,
             "bound_by",
@@ -79,7 +84,14 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         ),
         main_table("ops", _OPS, ops, replace(selection, limit=few and 2 * few)),
         fetch(connection, "slack", _SLACK, "total_ns DESC, name", few),
-        fetch(connection, "steps", _STEPS, "step", few),
+        fetch(
+            connection,
+            "steps",
+            _STEPS,
+            "step",
+            few,
+            plots=[STACKED._replace(title="The path of each step")],
+        ),
     ], notes
 
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from tracekit.render.cells import duration
-from tracekit.results import FOR_PROGRAMS, Field
+from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.views.diff_sides import Figure, Side
 from tracekit.views.typical import ratio, total
 from tracekit.views.view import Result, Row, table_of
@@ -32,6 +32,7 @@ _MEMORY = (
     Field("name", "Peak memory", "text"),
     *(Field(f"{name}_bytes", name.title(), "bytes") for name in ("before", "after", "change")),
 )
+_PAIRS = [Chart("pairs", ("before_ns", "after_ns"))]
 _LISTS = {"ops": "Op", "kernels": "Kernel", "scopes": "Scope"}
 _REAL = ("slower", "faster", "new", "gone", "more calls", "fewer calls", "longer", "shorter")
 # Student's t for 99%, by degrees of freedom. A diff makes many comparisons.
@@ -147,12 +148,18 @@ def compare(before: Side, after: Side, limit: int | None) -> Result:
     explained = (_PHASE, Field("name", "What changed most", "name"), *_CHANGE, *_CALLS)
     return [
         table_of("steps", _STEPS, tables["steps"]),
-        table_of("changes", (*explained, Field("table", "In", "text", FOR_PROGRAMS)), changes),
+        table_of(
+            "changes",
+            (*explained, Field("table", "In", "text", FOR_PROGRAMS)),
+            changes,
+            plots=_PAIRS,
+        ),
         table_of(
             "breakdown",
             (_PHASE, Field("name", "Activity", "text"), *_CHANGE),
             tables["breakdown"],
             few,
+            plots=_PAIRS,
         ),
         *(
             table_of(

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracekit.results import FOR_PROGRAMS, Chart, Field
-from tracekit.views.allocators import READS, focus_on, list_allocators, parse_size
+from tracekit.units import parse_size
+from tracekit.views.allocators import READS, allocator_picker, focus_on, list_allocators
 from tracekit.views.columns import main_table
 from tracekit.views.failures import recorded_failures
 from tracekit.views.selection import Selection
@@ -78,6 +79,7 @@ _ESTIMATES = (
     Field("segments", "Driver calls", "count", 1),
     Field("model_error", "Error of the model", "share"),
 )
+_MAP = Chart("cells", ("map",), "Segments")
 _NO_POOL = (
     "{allocator} records no addresses, or keeps no pool of its own, so its fragmentation cannot be "
     "known. A CUDA memory snapshot has all that is needed."
@@ -88,7 +90,7 @@ def analyse(
     connection: "Connection", selection: Selection, allocators: list[Row]
 ) -> tuple[dict[str, list[Row]], str, list[str]]:
     """The rows of each table, their title, and notes."""
-    request = None if selection.request is None else parse_size(selection.request)
+    request = None if selection.request is None else parse_size(selection.request, "--request")
     if not (allocators := [row for row in allocators if row["peak_id"] is not None]):
         return {}, "", []
     from tracekit.views.free_space import FreeSpace  # here, because it brings numba
@@ -112,13 +114,14 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         notes.append("The file has totals, but no allocations.")
     few = side_limit(selection)
     chart, over_time = Chart("series", ("fragmentation",)), "Fragmentation over time"
+    summary: Row = {"title": title, "layout": "record", "pickers": [allocator_picker(connection)]}
     return [
-        table_of("summary", _SUMMARY, rows.get("summary", []), title=title, layout="record"),
+        table_of("summary", _SUMMARY, rows.get("summary", []), **summary),
         table_of("requests", _REQUESTS, rows.get("requests", []), layout="prose"),
         table_of("timeline", _TIMELINE, rows.get("timeline", []), title=over_time, chart=chart),
         table_of("pools", _POOLS, rows.get("pools", []), few),
         main_table("culprits", _CULPRITS, rows.get("culprits", []), replace(selection, limit=few)),
-        table_of("segments", _SEGMENTS, rows.get("segments", []), few and 2 * few),
+        table_of("segments", _SEGMENTS, rows.get("segments", []), few and 2 * few, plots=[_MAP]),
         table_of("estimates", _ESTIMATES, rows.get("estimates", [])),
         table_of("pool_timeline", _POOL_TIMELINE, rows.get("pool_timeline", [])),
     ], notes

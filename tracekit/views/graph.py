@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from tracekit.results import FOR_PROGRAMS, Field
+from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.views import items, trees
 from tracekit.views.coverage import coverage_notes
 from tracekit.views.nodes import Node, Tree
@@ -70,6 +70,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         trees.count_calls(nodes[row["vertex"]], row)
 
     table, filter_notes = trees.nodes_table(_grow(nodes, edges), selection)
+    table.plots = [Chart("graph", ("self_ns", "device_ns"))]
     shown = {row[0] for row in table.rows}
     between = [edge for edge in edges if edge["name"] in shown and edge["needs"] in shown]
     if not edges:

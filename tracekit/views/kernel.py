@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from tracekit.results import FOR_PROGRAMS, Field, ResultTable
+from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
 from tracekit.views.columns import main_table
 from tracekit.views.coverage import coverage_notes
 from tracekit.views.kernel_rules import classify
@@ -128,7 +128,8 @@ def _replayed_table(connection: "Connection", selection: Selection) -> ResultTab
 
 def _build(connection: "Connection", selection: Selection) -> Result:
     rows, few = kernel_rows(connection, selection), side_limit(selection)
-    tables = [main_table("kernels", _KERNELS, rows, selection)]
+    pie = Chart("pie", ("share", "total_ns"), "Device time")
+    tables = [main_table("kernels", _KERNELS, rows, selection, plots=[pie])]
     for name, key in (("classes", "class"), ("precisions", "precision")):
         fields = (Field(key, key.title(), "text"), *_SUMS, *_ON_TENSOR_CORES)
         tables.append(table_of(name, fields, _sums_by(rows, key)))

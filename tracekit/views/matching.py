@@ -3,12 +3,12 @@
 import statistics
 from bisect import bisect_right
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tracekit.views.groups import END_TOGETHER, JITTER_NS, Call, infer_groups, load_calls
-from tracekit.views.view import Row
+from tracekit.views.view import Row, create_table
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -140,3 +140,13 @@ def analyse(connection: "Connection") -> Pod:
         if gap <= JITTER_NS or members[0].type not in END_TOGETHER:
             _blame(members, history)
     return Pod(calls, [offsets[rank] for rank in sorted(offsets)], is_guess)
+
+
+def rank_offsets(connection: "Connection", ranks: Sequence[int]) -> dict[int, int]:
+    """What puts each rank's times on one clock, on which none is negative."""
+    found = {row["rank"]: row["offset_ns"] for row in analyse(connection).offsets}
+    return {rank: found.get(rank, 0) - min([0, *found.values()]) for rank in ranks}
+
+
+def create_clocks(connection: "Connection", offsets: Mapping[int, int]) -> None:
+    create_table(connection, "clocks", {"rank": "INTEGER", "offset_ns": "BIGINT"}, offsets.items())

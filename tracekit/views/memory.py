@@ -9,6 +9,7 @@ from tracekit.views.allocators import (
     READS,
     Focus,
     add_lines,
+    allocator_picker,
     focus_on,
     list_allocators,
 )
@@ -86,6 +87,7 @@ _EVENTS = (
     *_DETAILS,
     Field("in_use_bytes", "In use", "bytes"),
 )
+_PIE = Chart("pie", ("share", "allocated_bytes"))
 _LEADING_EVENTS = 20
 
 
@@ -163,9 +165,9 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         replace(selection, limit=selection.limit and -(-selection.limit // 2)),
     )
     return [
-        table_of("summary", _SUMMARY, allocators, few),
+        table_of("summary", _SUMMARY, allocators, few, pickers=[allocator_picker(connection)]),
         _timeline(connection, focus),
-        main_table("live", _LIVE, live, fewer, title=focus.title if focus else ""),
+        main_table("live", _LIVE, live, fewer, title=focus.title if focus else "", plots=[_PIE]),
         table_of("roles", _ROLES, roles),
         table_of("leaks", _LEAKS, leaks, few),
         events,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from tracekit.results import FOR_PROGRAMS, Field, ResultTable
+from tracekit.results import FOR_PROGRAMS, Chart, Field, Picker, ResultTable
 from tracekit.views import items
 from tracekit.views.columns import order_columns, revealed, selected_fields, sort_key
 from tracekit.views.coverage import coverage_notes
@@ -56,6 +56,14 @@ _TOTALS = (
     Field("op_host_ns", "  in ops and annotations", "ns"),
     Field("device_ns", "Device time, all streams", "ns"),
     Field("device_without_op_ns", "  launched by no op", "ns"),
+)
+_PIES = (
+    Chart("pie", ("device_share", "device_ns"), "Device time"),
+    Chart("pie", ("self_share", "self_ns"), "Host time"),
+)
+_PICKERS = (
+    Picker("group_by", "Rows", {"by op type": "", "by single op": "op"}),
+    Picker("idle", "Idle time", {"left out": "", "included": "yes"}),
 )
 _HOW = (
     "No ops were recorded. With torch.profiler, add ProfilerActivity.CPU to `activities`; "
@@ -178,7 +186,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         selected_fields(fields, selection), order_columns(fields, selection) + sought
     )
     return [
-        table_of("ops", visible, shown, selection.limit),
+        table_of("ops", visible, shown, selection.limit, plots=_PIES, pickers=_PICKERS),
         _runtime_table(runtime, selection),
         table_of("totals", _TOTALS, [totals], layout="record"),
     ], notes

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracekit.render.cells import duration
-from tracekit.results import FOR_PROGRAMS, Field
+from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.views.columns import main_table
 from tracekit.views.groups import Call
 from tracekit.views.matching import analyse
@@ -43,6 +43,11 @@ _WORKERS = (
     Field("wait_ns", "Waiting for peers", "ns"),
     *ACTIVITY_FIELDS,
 )
+_WORKER_STEPS = tuple(
+    field._replace(priority=FOR_PROGRAMS)
+    for field in (_RANK, Field("step", "Step", "number"), _WORKERS[1], *ACTIVITY_FIELDS)
+)
+_SLIDER = Chart("slider", ("step", *STACKED.series), "Each step on each rank")
 _COLLECTIVES = (
     Field("group", "Group", "text", 1),
     Field("type", "Collective", "text"),
@@ -196,10 +201,12 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         )
     which = "A typical step" if selection.step is None else f"Step {selection.step}"
     workers, few = _workers(steps, calls), side_limit(selection)
+    by_step = sorted(every, key=lambda step: (step["step"], step["rank"]))
     offsets = sorted(pod.offsets, key=lambda row: -abs(row["offset_ns"]))
     return [
         main_table("stragglers", _STRAGGLERS, stragglers, replace(selection, limit=few)),
         table_of("workers", _WORKERS, workers, selection.limit, title=which, chart=STACKED),
+        table_of("worker_steps", _WORKER_STEPS, by_step, few and 200 * few, plots=[_SLIDER]),
         table_of("collectives", _COLLECTIVES, collective_rows(own_calls), few and 2 * few),
         table_of("offsets", _OFFSETS, offsets, few),
     ], notes + step_notes(every)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from tracekit.results import FOR_PROGRAMS, Field
+from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.views.columns import main_table
 from tracekit.views.coverage import coverage_notes, how_to_get_shapes
 from tracekit.views.kernel import kernel_rows
@@ -29,7 +29,9 @@ _OPS = (
     Field("bound", "Bound by", "text", 1),
     Field("peak_share", "Of peak", "share"),
     Field("peak_tflops", "Peak TFLOP/s", "amount", FOR_PROGRAMS),
+    Field("peak_gb_per_second", "Peak GB/s", "amount", FOR_PROGRAMS),
 )
+_PLOT = Chart("roofline", ("intensity", "tflops", "total_ns", "peak_tflops", "peak_gb_per_second"))
 _SUMMARY = (
     Field("device", "Peaks of", "text"),
     Field("peak_gb_per_second", "Peak GB/s", "amount"),
@@ -65,7 +67,7 @@ def _tf32_classes(kernels: list[Row]) -> set[str]:
 def _place(row: Row, peak_tflops: float | None, peak_gb_per_second: float | None) -> None:
     """The share of peak is the least time that the roofline allows, over the time taken."""
     time, flops, accessed = row["total_ns"], row["flops"], row["accessed_bytes"]
-    row["peak_tflops"] = peak_tflops
+    row |= {"peak_tflops": peak_tflops, "peak_gb_per_second": peak_gb_per_second}
     if not time:
         return
     row["tflops"] = None if flops is None else flops / time / 1000
@@ -131,7 +133,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     else:
         notes = [f"No timed op has shapes that give its float ops.{how_to_get_shapes(connection)}"]
     return [
-        main_table("ops", _OPS, rows, selection),
+        main_table("ops", _OPS, rows, selection, plots=[_PLOT]),
         table_of("summary", _SUMMARY, [summary] if rows else [], layout="record"),
     ], notes
 

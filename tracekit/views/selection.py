@@ -72,6 +72,7 @@ class Selection:
     peak_gbps: float | None = _option(None, "N", "The device's peak memory bandwidth in GB/s.")
     skip_first: int = _option(0, "N", "Leave out the first N calls of each name.")
     call: int = _option(1, "N", "Explain the Nth slowest call of each pipeline.")
+    pipeline: str | None = _option(None, "NAME", "Draw this pipeline, such as host:1.")
     allocator: str | None = _option(None, "NAME", "Only this allocator or device.")
     at: str | None = _option(
         None, "WHEN", "The moment: peak, end, a time (120ms) or an event (#7)."

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from tracekit.results import FOR_PROGRAMS, Field
+from tracekit.errors import UsageError
+from tracekit.results import FOR_PROGRAMS, Chart, Field, Picker
 from tracekit.views.columns import main_table
 from tracekit.views.selection import Selection
 from tracekit.views.typical import by_key, total
@@ -60,6 +61,8 @@ _ADVICE = {
     r"Filter": "Filter before the costly stages, or once, offline.",
     r".*": "End the pipeline with prefetch(tf.data.AUTOTUNE), so that this overlaps the step.",
 }
+_GRAPH = Chart("graph", ("self_ns",))
+_CALLS = ("slowest", "2nd slowest", "3rd slowest", "4th slowest", "5th slowest")
 _HOW = (
     "No tf.data iterators were recorded. Profile with tf.profiler.experimental.start(), and ingest "
     "its .xplane.pb. For other loaders, see --view input."
@@ -100,8 +103,21 @@ def find_bottlenecks(connection: "Connection", selection: Selection) -> tuple[li
     return sorted(found, key=lambda row: -row["latency_ns"]), pipelines
 
 
+def _pickers(pipelines: list[Row], selection: Selection) -> list[Picker]:
+    own = [row for row in pipelines if row["side"] == "host"]
+    names = {row["pipeline"]: row["pipeline"] for row in own}
+    if names and selection.pipeline not in (None, *names):
+        raise UsageError(
+            f"there is no pipeline {selection.pipeline}. There are: {', '.join(names)}"
+        )
+    most = max((row["calls"] for row in own), default=0)
+    calls = {label: str(number) for number, label in enumerate(_CALLS[:most], 1)}
+    return [Picker("pipeline", "Pipeline", names), Picker("call", "Call", calls)]
+
+
 def _build(connection: "Connection", selection: Selection) -> Result:
     found, pipelines = find_bottlenecks(connection, selection)
+    pickers = _pickers(pipelines, selection)
     hosts = [
         mine[0] | {"wait_ns": total(mine, "total_ns")}
         for mine in by_key((p for p in pipelines if p["side"] == "host"), "rank").values()
@@ -114,11 +130,12 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     else:
         notes = ["This call took under 50 us, so its data was ready."]
     which = "slowest call" if selection.call == 1 else f"call {selection.call}, from the slowest,"
-    few, tree = side_limit(selection), found[0]["tree"] if found else []
-    title = f"The {which} of the first pipeline above"
+    drawn = next((row for row in found if selection.pipeline in (None, row["pipeline"])), None)
+    few, title = side_limit(selection), drawn and f"The {which} of {drawn['pipeline']}"
+    shown: Row = {"title": title or "", "flame_column": "total_ns", "plots": [_GRAPH]}
     return [
-        main_table("bottlenecks", _BOTTLENECKS, found, selection),
-        table_of("iterators", _ITERATORS, tree, title=title, flame_column="total_ns"),
+        main_table("bottlenecks", _BOTTLENECKS, found, selection, pickers=pickers),
+        table_of("iterators", _ITERATORS, drawn["tree"] if drawn else [], **shown),
         table_of("pipelines", _PIPELINES, pipelines, few and 2 * few),
         table_of("hosts", _HOSTS, hosts, few, title="The most input-bound host first"),
     ], notes
@@ -129,6 +146,6 @@ VIEW = View(
     "tf.data pipelines, and the iterator that holds their slowest call up",
     READS,
     _build,
-    ("call",),
+    ("call", "pipeline"),
     sums_ranks=False,
 )

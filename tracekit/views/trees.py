@@ -3,7 +3,7 @@
 import heapq
 from itertools import count
 
-from tracekit.results import FOR_PROGRAMS, Field, ResultTable
+from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
 from tracekit.views.columns import TOTAL_OF, order_columns, revealed, selected_fields, sort_key
 from tracekit.views.nodes import Node, add_up, walk
 from tracekit.views.selection import Selection
@@ -11,6 +11,10 @@ from tracekit.views.showing import minimums, show_tree
 from tracekit.views.view import Row, table_of
 
 TERMINAL_ROWS = 40
+_FLAMES = (
+    Chart("flame", ("total_device_ns",), "Device time"),
+    Chart("flame", ("total_ns",), "Host time"),
+)
 DESCRIPTION_FIELDS = (
     Field("device", "Device", "text", on_request=True),
     Field("types", "Types", "text", on_request=True),
@@ -116,5 +120,6 @@ def nodes_table(whole: Node, selection: Selection) -> tuple[ResultTable, list[st
     filtered_by = [TOTAL_OF[amount] for amounts in minimums(selection) for amount in amounts]
     flame = next((c for c in [*totals, "total_ns", *usual] if rows[root].get(c)), "total_ns")
     fields = revealed(fields, [*ordered_by, *filtered_by])
-    omitted = len(rows) - len(shown)
-    return table_of("nodes", fields, shown, omitted_rows=omitted, flame_column=flame), notes
+    table = table_of("nodes", fields, shown, flame_column=flame, plots=_FLAMES)
+    table.omitted_rows = len(rows) - len(shown)
+    return table, notes

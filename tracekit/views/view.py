@@ -13,6 +13,7 @@ from tracekit.views.selection import Selection
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
+_BATCH_ROWS = 1 << 17
 Row = dict[str, Any]
 Result = tuple[list[ResultTable], list[str]]
 """The tables, the main one first, and the notes."""
@@ -50,8 +51,13 @@ def run_queries(connection: "Connection", name: str, selection: Selection, **sql
     connection.execute(re.sub(r"\$([a-z_]+)", lambda found: str(sql[found[1]]), script))
 
 
-def query(connection: "Connection", sql: str) -> list[Row]:
-    result = connection.execute(sql)
+def batches(connection: "Connection", sql: str, **values: object) -> Any:
+    """A large result as Arrow batches. Nothing else may use the connection meanwhile."""
+    return connection.execute(sql, values).to_arrow_reader(_BATCH_ROWS)
+
+
+def query(connection: "Connection", sql: str, **values: object) -> list[Row]:
+    result = connection.execute(sql, values)
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 

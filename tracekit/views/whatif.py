@@ -10,7 +10,7 @@ import numpy as np
 from tracekit.replay.changes import SCENARIOS, Change, change_of, named_edges, reweigh
 from tracekit.replay.model import Model
 from tracekit.replay.selectors import Scale
-from tracekit.results import Field
+from tracekit.results import Chart, Field
 from tracekit.schema import Kind
 from tracekit.views.critical_path import READS
 from tracekit.views.matching import analyse
@@ -110,8 +110,13 @@ def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None
         scenarios, notes = [] if scales else _scenarios(model, rank), after["notes"] + notes
     return [
         table_of("prediction", _PREDICTION, prediction, layout="record"),
-        table_of("bound_by", _BOUND_BY, bound_by),
-        table_of("scenarios", _SCENARIOS, scenarios),
+        table_of(
+            "bound_by",
+            _BOUND_BY,
+            bound_by,
+            plots=[Chart("pairs", ("before_ns", "after_ns"))] * bool(scales),
+        ),
+        table_of("scenarios", _SCENARIOS, scenarios, plots=[Chart("bars", ("saving_ns",))]),
     ], notes
 
 

@@ -1,0 +1,77 @@
+"""The commands that show a run's timeline, here or in another viewer."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit.cli import options as opt
+from tracekit.cli.console import say
+from tracekit.cli.options import chosen_store
+from tracekit.errors import UsageError
+from tracekit.units import parse_time
+
+
+def serve(
+    context: typer.Context,
+    paths: opt.PathsToIngest = None,
+    host: Annotated[
+        str, typer.Option("--host", metavar="HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any port that is free.")
+    ] = 8765,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Open every run's reports, timeline and SQL console in a browser."""
+
+    def announce(url: str) -> None:
+        print(url, flush=True)
+        say("note", "open that URL in a browser. Ctrl-C stops the server.")
+
+    runs = chosen_store(context, store)
+    if paths:
+        runs.ingest(*paths)
+    with suppress(KeyboardInterrupt):
+        runs.serve(host=host, port=port, on_ready=announce)
+
+
+def _time(text: str | None, flag: str) -> int | None:
+    if text is not None and parse_time(text) is None:
+        raise UsageError(f"{flag} takes a time such as 120ms, not {text!r}")
+    return None if text is None else parse_time(text)
+
+
+def export(
+    context: typer.Context,
+    output: Annotated[
+        Path, typer.Option(metavar="FILE", help="The trace to write; .gz compresses it.")
+    ],
+    paths: opt.PathsToIngest = None,
+    run: opt.RunOption = None,
+    rank: Annotated[list[int] | None, typer.Option(metavar="N", help="Only these ranks.")] = None,
+    step: Annotated[list[int] | None, typer.Option(metavar="N", help="Only these steps.")] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only what runs from then on, as in 120ms.")
+    ] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="And before then.")] = None,
+    no_critical_path: Annotated[
+        bool, typer.Option("--no-critical-path", help="Leave that track out, which is quicker.")
+    ] = False,
+    store: opt.StoreOption = None,
+    debug: opt.DebugOption = False,
+) -> None:
+    """Write a run, or a part of it, as one Chrome trace for Perfetto."""
+    runs, window = chosen_store(context, store), (_time(start, "--start"), _time(end, "--end"))
+    chosen = runs.ingest(*paths, run=run) if paths else runs.run(run)
+    count = chosen.export(
+        output,
+        ranks=rank or (),
+        steps=step or (),
+        start_ns=window[0],
+        end_ns=window[1],
+        critical_path=not no_critical_path,
+    )
+    say("note", f"wrote {count:,} events to {output}")

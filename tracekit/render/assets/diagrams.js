@@ -1,0 +1,107 @@
+// The charts that Plotly has no type for: a graph of nodes, and a map of memory segments.
+
+import { column, descriptions, parentsOf } from "tracekit/columns.js";
+import { el, svg } from "tracekit/dom.js";
+
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [196, 38, 232, 48];
+const LONGEST_LABEL = 27;
+const CELLS = { "█": "used", "·": "free", "!": "culprit" };
+
+/** A node is on its first child's line, so that the heaviest chain reads straight across. */
+function places(table) {
+  const depths = column(table, "depth").values;
+  let line = 0;
+  return depths.map((depth, row) => {
+    if (row && depth <= depths[row - 1]) line += 1;
+    return { x: 2 + (depth - 1) * ACROSS, y: 2 + line * DOWN };
+  });
+}
+
+function edge(from, to, style) {
+  const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x, to.y + HEIGHT / 2];
+  const bend = (ACROSS - WIDTH) * 0.7;
+  return svg("path", {
+    class: style,
+    d: `M${x1},${y1} C${x1 + bend},${y1} ${x2 - bend},${y2} ${x2},${y2}`,
+  });
+}
+
+const key = (style, text) => el("span", {}, el("i", { class: `swatch ${style}` }), text);
+
+export function graph(table, weights, tables) {
+  const [at, parents, titles] = [places(table), parentsOf(table), descriptions(table)];
+  const roles = column(table, "role");
+  const styleOf = (row) => (roles.isUsed ? (roles.values[row]?.split(" ")[0] ?? "aside") : "");
+  const own = table.rows.map((_, row) => weights.reduce((sum, part) => sum + part.values[row], 0));
+  const most = Math.max(...own, 1);
+  const rowOf = new Map(column(table, "name").values.map((name, row) => [name, row]));
+  const further = (tables.find(({ name }) => name === "edges")?.rows ?? [])
+    .map(([from, to]) => [rowOf.get(from), rowOf.get(to)])
+    .filter(([from, to]) => parents[to] !== from);
+
+  function node({ x, y }, row) {
+    const label = table.labels[row];
+    const used = weights.filter((part) => part.values[row]);
+    const box = { width: WIDTH, height: HEIGHT, rx: 6 };
+    return svg(
+      "g",
+      { class: `node ${styleOf(row)}`, transform: `translate(${x},${y})` },
+      svg("title", {}, titles[row].join("\n")),
+      svg("rect", box),
+      !roles.isUsed &&
+        svg("rect", { ...box, class: "heat", "fill-opacity": (0.6 * own[row]) / most }),
+      svg(
+        "text",
+        { x: 8, y: 16 },
+        label.length > LONGEST_LABEL ? `…${label.slice(1 - LONGEST_LABEL)}` : label,
+      ),
+      svg(
+        "text",
+        { x: 8, y: 31, class: "dim" },
+        used.map((part) => `${part.label.split(" ").at(-1)} ${part.texts[row]}`).join(", "),
+      ),
+    );
+  }
+
+  const size = { width: Math.max(...at.map(({ x }) => x)) + ACROSS, height: at.at(-1).y + DOWN };
+  const drawing = svg(
+    "svg",
+    size,
+    further.map(([from, to]) => edge(at[from], at[to], "further")),
+    parents.map((parent, row) => parent >= 0 && edge(at[parent], at[row], styleOf(row))),
+    at.map(node),
+  );
+  const legend = roles.isUsed
+    ? "Bold: the critical path. Red: the bottleneck. Dashed: not waited for."
+    : "Each node needs those to its right. The redder it is, the more time of its own it has.";
+  return el(
+    "div",
+    {},
+    el("div", { class: "scroll" }, drawing),
+    el("p", { class: "remark" }, legend),
+  );
+}
+
+export function cells(table, [map]) {
+  const [sizes, titles] = [column(table, "size_bytes"), descriptions(table)];
+  const segment = (text, row) =>
+    el(
+      "div",
+      { class: "segment", title: titles[row].filter((line) => !line.includes(text)).join("\n") },
+      el("span", {}, sizes.texts[row]),
+      el(
+        "div",
+        {},
+        text
+          .match(/(.)\1*/gu)
+          .map((run) => el("i", { class: CELLS[run[0]], style: `flex:${run.length}` })),
+      ),
+    );
+  const legend = [key("used", "in use"), key("free", "free"), key("culprit", "culprit")];
+  return el(
+    "div",
+    {},
+    el("p", { class: "tools" }, legend),
+    el("div", { class: "segments" }, map.values.map(segment)),
+  );
+}

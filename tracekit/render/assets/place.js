@@ -1,0 +1,22 @@
+// Where the reader is, kept in the URL's fragment.
+
+export const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+export function queryOf(values) {
+  const given = Object.entries(values).filter(([, value]) => (value ?? "") !== "");
+  const query = new URLSearchParams(given);
+  query.sort();
+  return query.toString();
+}
+
+/** A link to a page of the same run. */
+export const linkTo = (values) => `#${queryOf({ run: place().run, ...values })}`;
+
+export function go(changes) {
+  location.hash = queryOf({ ...place(), ...changes });
+}
+
+/** Note a change that is already on the screen. */
+export function remember(changes) {
+  history.replaceState(null, "", `#${queryOf({ ...place(), ...changes })}`);
+}

@@ -1,0 +1,92 @@
+// Lays a report out: its pickers, and each table with its charts.
+
+import { drawChart } from "tracekit/charts.js";
+import { el, picker } from "tracekit/dom.js";
+import { go, linkTo, place } from "tracekit/place.js";
+import { dataTable, isText } from "tracekit/table.js";
+
+export function rankPicker(ranks) {
+  const choices = Object.entries(ranks).map(([rank, label]) => [label, rank]);
+  // Another rank may not have the allocator or the pipeline that was picked.
+  const change = (rank) => location.assign(linkTo({ view: place().view, rank }));
+  return (
+    choices.length > 0 && picker("Rank", [["all", ""], ...choices], place().rank ?? "", change)
+  );
+}
+
+function optionPicker({ option, label, choices }) {
+  const pairs = Object.entries(choices).map(([text, value], index) => [text, index ? value : ""]);
+  return picker(label, pairs, place()[option] ?? "", (value) => go({ [option]: value }));
+}
+
+const cellsOf = (table, row) =>
+  table.fields
+    .map((field, index) => ({
+      field,
+      text: table.texts[row][index],
+      value: table.rows[row][index],
+    }))
+    .filter(({ field, value }) => !field.isExtra && value !== null);
+
+function figures(table) {
+  const card = ({ field, text }) => el("div", {}, el("dt", {}, field.label), el("dd", {}, text));
+  return el("dl", { class: "figures" }, cellsOf(table, 0).map(card));
+}
+
+function paragraphs(table) {
+  return table.rows.map((_, row) => {
+    const [title, ...rest] = cellsOf(table, row);
+    const amounts = rest.filter(({ field }) => !isText(field));
+    const paragraph = ({ field, text }) =>
+      el(
+        "p",
+        {},
+        el("b", {}, field.label),
+        el(field.name === "command" ? "code" : "span", {}, text),
+      );
+    return el(
+      "article",
+      {},
+      el("h3", {}, `${row + 1}. ${title.text}`),
+      amounts.map(({ field, text }) => el("mark", {}, `${text} ${field.label}`)),
+      rest.filter(({ field }) => isText(field)).map(paragraph),
+    );
+  });
+}
+
+function rowsOf(table, linkOf) {
+  if (table.layout === "prose") return paragraphs(table);
+  if (table.layout !== "rows") return figures(table);
+  const isChart = table.charts.some(({ kind }) =>
+    ["series", "area", "slider", "cells"].includes(kind),
+  );
+  const rows = dataTable(table, linkOf);
+  return isChart ? el("details", {}, el("summary", {}, "As a table"), rows) : rows;
+}
+
+/** `linkOf(table, row)` may give the address of a row's events. */
+export async function showReport({ tables, notes }, body, linkOf) {
+  const pickers = tables.flatMap((table) => table.pickers).map(optionPicker);
+  if (pickers.length) body.append(el("div", { class: "tools" }, pickers));
+  if (notes.length)
+    body.append(
+      el(
+        "ul",
+        { class: "notes" },
+        notes.map((n) => el("li", {}, n)),
+      ),
+    );
+  const drawings = [];
+  for (const table of tables) {
+    const isShown = table.fields.some((field) => !field.isExtra && !field.isEmpty);
+    if (!isShown && !(table.rows.length && table.charts.length)) continue;
+    const title = table.title || (table.layout !== "line" && table.name.replaceAll("_", " "));
+    const charts = el("div", { class: "charts" });
+    const heading = title && el("h2", { class: table.title ? "" : "named" }, title);
+    const attributes = { "data-table": table.name, class: table.layout };
+    body.append(el("section", attributes, heading, charts, rowsOf(table, linkOf)));
+    drawings.push(...table.charts.map((chart) => drawChart(chart, table, tables, charts)));
+  }
+  // Only now is each chart's width known.
+  await Promise.all(drawings.map((draw) => draw?.()));
+}

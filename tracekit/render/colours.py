@@ -1,0 +1,14 @@
+"""One colour for each activity, everywhere: Okabe and Ito's, for colour-blind readers too."""
+
+BLUE = "#0072b2"
+ACTIVITY_COLOURS = {
+    "device_compute": "#009e73",
+    "output": "#f0e442",
+    "device_to_device": "#999933",
+    "input": "#d55e00",
+    "collective": "#cc79a7",
+    "launch": "#56b4e9",
+    "compile": "#e69f00",
+    "host_compute": BLUE,
+    "other": "#999999",
+}
