@@ -37,3 +37,18 @@ CREATE TEMP VIEW view_ops AS FROM ranked WHERE path_ns > 0;
 
 -- What takes time, though hardly any of it is on the path.
 CREATE TEMP VIEW view_slack AS FROM ranked WHERE total_ns > 10 * coalesce(path_ns, 0);
+
+-- The path in equal stretches of time.
+CREATE TEMP VIEW view_over_time AS
+WITH extent AS (
+    SELECT min(start_ns) AS low, (max(start_ns + dur_ns) - low) // 200 + 1 AS width FROM view_path
+),
+cut AS (
+    SELECT
+        activity, start_ns AS begin, start_ns + dur_ns AS until, width,
+        unnest(range(start_ns - (start_ns - low) % width, start_ns + dur_ns, width)) AS stretch
+    FROM view_path, extent
+)
+SELECT stretch AS start_ns, $by_activity
+FROM (SELECT *, least(until, stretch + width) - greatest(begin, stretch) AS time_ns FROM cut)
+GROUP BY stretch;

@@ -21,7 +21,7 @@ JOIN threads USING (rank, track_id, part, lane);
 
 -- A launch and its work share a correlation, which is made up where none was recorded.
 CREATE TEMP VIEW launchers AS
-SELECT rank, id, pid, tid, start, if(correlation > 0, correlation, (1::BIGINT << 48) + id) AS link
+SELECT rank, id, pid, tid, start, if(correlation > 0, correlation, $made_up + id) AS link
 FROM threaded SEMI JOIN (SELECT rank, launcher_id AS id FROM kept) USING (rank, id);
 
 CREATE TEMP VIEW event_records AS

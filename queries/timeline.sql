@@ -38,11 +38,13 @@ WITH used AS (
     GROUP BY ALL
 )
 SELECT
-    rank, track_id, part, start, "end", device, work,
-    coalesce(device, nullif(process, ''), 'process ' || pid, 'host') AS section,
+    rank, track_id, part, start, "end",
+    bool_and(part = 'meta') OVER (PARTITION BY rank, pid, device) AS is_bookkeeping,
+    if(is_bookkeeping, 'Profiler', coalesce(device, nullif(process, ''), 'process ' || pid, 'host'))
+        AS section,
     coalesce(nullif(name, ''), 'stream ' || stream, 'thread ' || tid, 'events') AS name
 FROM used JOIN tracks USING (rank, track_id)
-WINDOW track AS (PARTITION BY rank, track_id)
 ORDER BY
-    rank, device NULLS FIRST, sum(work) OVER (PARTITION BY rank, section) DESC, section,
-    bool_or(has_steps) OVER track DESC, sum(work) OVER track DESC, track_id, part = 'main', part;
+    rank, is_bookkeeping, device NULLS LAST, sum(work) OVER (PARTITION BY rank, pid) DESC, section,
+    bool_or(has_steps) OVER (PARTITION BY rank, track_id) DESC,
+    sum(work) OVER (PARTITION BY rank, track_id) DESC, track_id, part <> 'main', part;

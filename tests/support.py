@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,14 @@ def corpus(*patterns):
     found = [p for pattern in patterns for p in sorted(CORPUS.glob(pattern))]
     absent = pytest.param(None, marks=pytest.mark.skip(reason="../shared/corpus is absent"))
     return [pytest.param(p, id=p.name) for p in found if ".expected" not in p.name] or [absent]
+
+
+def program(name):
+    """Its path. A test that needs it skips without it, but not in CI."""
+    if not (path := shutil.which(name)) and not os.environ.get("TRACEKIT_TESTS_SKIP_NOTHING"):
+        pytest.skip(f"{name} is not on PATH")
+    assert path, f"{name} is not on PATH"
+    return path
 
 
 def read_bytes(path):
@@ -106,3 +116,22 @@ def notes(run, view, **options):
 
 def frame(name, ts, dur, **more):
     return span(name, ts, dur, "python_function", **more)
+
+
+HOSTILE = "</script><img src=x onerror=alert(1)><b>&amp;"
+GPU_JOB = [
+    found
+    for n in range(3)
+    for at in [1000 * n]
+    for found in (
+        annotation(f"ProfilerStep#{n}", at, 1000),
+        frame("train.py(7): step", at + 50, 900),
+        frame("nn.Module: Linear_0", at + 60, 160),
+        op("aten::mm", at + 100, 100, Input_Dims=[[64, 64], [64, 64]], Input_type=["float"] * 2),
+        call("cudaLaunchKernel", at + 150, 40, n + 1),
+        kernel("gemm", at + 200, 500, n + 1, grid=[1, 2, 3]),
+        call("cudaDeviceSynchronize", at + 210, 500, n + 11),
+        op(HOSTILE, at + 750, 150),
+        op("=1+1", at + 910, 20),
+    )
+]

@@ -14,7 +14,7 @@ from isal import igzip
 from tracekit.engine import Connection
 from tracekit.errors import TracekitError
 from tracekit.kernels.lanes import first_nesting_lanes
-from tracekit.schema import EXPORTED_COLUMNS
+from tracekit.schema import EXPORTED_COLUMNS, MADE_UP_CORRELATION
 from tracekit.store.manifest import Manifest
 from tracekit.views import Selection, check_selection
 from tracekit.views.critical_path import create_path_tables
@@ -143,6 +143,7 @@ def export(connection: Connection, run: Manifest, part: Part, output: Path) -> i
     sql: Row = {"start": int(part.start_ns or 0), "in_steps": _among("step", part.steps)}
     sql["end"] = 2**62 if part.end_ns is None else int(part.end_ns)
     carried = ", ".join(f"""',"{name}":' || to_json({name})""" for name in EXPORTED_COLUMNS)
+    sql["made_up"] = MADE_UP_CORRELATION
     of_part = Selection(steps=tuple(part.steps))
     run_queries(connection, "timeline", of_part)
     run_queries(

@@ -45,7 +45,6 @@ class Chart(NamedTuple):
     | `pie` | A share of the whole, and its amount |
     | `pairs` | Before and after |
     | `slider` | What the slider moves through, and then the parts of each row's bar |
-    | `spans` | The row of the chart, a start and a length |
     | `flame` | The total of a tree's nodes |
     | `graph` | What shades a tree's nodes. A table `edges` and a column `role` are drawn too. |
     | `roofline` | Intensity, rate, time, and the peaks of rate and bandwidth |
@@ -53,7 +52,7 @@ class Chart(NamedTuple):
     """
 
     kind: Literal[
-        "stacked", "bars", "series", "area", "pie", "pairs", "slider", "spans", "flame", "graph",
+        "stacked", "bars", "series", "area", "pie", "pairs", "slider", "flame", "graph",
         "roofline", "cells",
     ]  # fmt: skip
     series: tuple[str, ...]
@@ -82,6 +81,8 @@ class ResultTable:
     plots: Sequence[Chart] = ()
     """What only a page can draw."""
     pickers: Sequence[Picker] = ()
+    is_detail: bool = False
+    """A page shows it last."""
     hide_empty_columns: bool = True
     flame_column: str | None = None
     """Set for a tree, which has `name`, `label` and `depth`: the total that sizes its nodes."""

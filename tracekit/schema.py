@@ -66,6 +66,8 @@ EXPORTED_COLUMNS = (
     *("flops", "accessed_bytes"),
 )
 """The columns of `events` that an export carries in each event's args."""
+MADE_UP_CORRELATION = 1 << 48
+"""From here on, an export's correlations only stand for a link."""
 ELEMENT_BYTES = {"fp64": 8, "fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1, "int8": 1}
 
 KIND_MEANINGS = {

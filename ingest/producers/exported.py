@@ -11,7 +11,14 @@ from tracekit.diagnostics import Findings
 from tracekit.joins import latest_match
 from tracekit.readers import Unreadable
 from tracekit.recording import FlowEnd, Recording, Track
-from tracekit.schema import DEVICE_WORK, EXPORTED_COLUMNS, TABLES, Activity, Kind
+from tracekit.schema import (
+    DEVICE_WORK,
+    EXPORTED_COLUMNS,
+    MADE_UP_CORRELATION,
+    TABLES,
+    Activity,
+    Kind,
+)
 
 from ..args import whole_number
 from . import serving
@@ -54,6 +61,7 @@ def _launchers(events: Columns) -> Array:
     is_launched = is_any_of(events["kind"], (*DEVICE_WORK, Kind.SYNC))
     calls = np.flatnonzero(~is_launched & (ids > 0) & (events["kind"] != Kind.META))
     found = latest_match(calls, ids, events["start"], ids, events["start"])
+    ids[ids >= MADE_UP_CORRELATION] = MISSING
     return np.where(is_launched, found, NO_ROW).astype(np.int32)
 
 

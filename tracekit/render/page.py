@@ -65,7 +65,7 @@ def _table_data(table: ResultTable) -> dict[str, Any]:
 
 def report_data(document: Document) -> dict[str, Any]:
     """Exact values for sorting and drawing, beside the text that a person reads."""
-    tables = [_table_data(table) for table in document.tables]
+    tables = [_table_data(table) for table in sorted(document.tables, key=lambda t: t.is_detail)]
     return {"tables": tables, "notes": [harmless(note) for note in document.notes]}
 
 

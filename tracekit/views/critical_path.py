@@ -38,7 +38,8 @@ _STEPS = (
     Field("share", "Share", "share"),
     *ACTIVITY_FIELDS,
 )
-_SPANS = Chart("spans", ("activity", "start_ns", "dur_ns"))
+_OVER_TIME = (Field("start_ns", "Time", "time", FOR_PROGRAMS), *ACTIVITY_FIELDS)
+_OVER_TIME_PLOT = Chart("series", STACKED.series)
 _OPS = (
     Field("name", "Op or kernel", "name", is_key=True),
     Field("activity", "Activity", "text", 2),
@@ -74,7 +75,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     # A few rows should be the longest. All of them read best in order.
     order, title = ("dur_ns DESC, start_ns", "The longest pieces") if few else ("start_ns", "")
     return [
-        fetch(connection, "path", _PATH, order, few, title=title, plots=[_SPANS]),
+        fetch(connection, "path", _PATH, order, few, title=title, is_detail=True),
         fetch(
             connection,
             "bound_by",
@@ -82,6 +83,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
             "dur_ns DESC, activity",
             chart=Chart("bars", ("share",)),
         ),
+        fetch(connection, "over_time", _OVER_TIME, "start_ns", plots=[_OVER_TIME_PLOT]),
         main_table("ops", _OPS, ops, replace(selection, limit=few and 2 * few)),
         fetch(connection, "slack", _SLACK, "total_ns DESC, name", few),
         fetch(

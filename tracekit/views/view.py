@@ -53,7 +53,7 @@ def run_queries(connection: "Connection", name: str, selection: Selection, **sql
 
 def batches(connection: "Connection", sql: str, **values: object) -> Any:
     """A large result as Arrow batches. Nothing else may use the connection meanwhile."""
-    return connection.execute(sql, values).to_arrow_reader(_BATCH_ROWS)
+    return connection.sql(sql, params=values or None).to_arrow_reader(_BATCH_ROWS)
 
 
 def query(connection: "Connection", sql: str, **values: object) -> list[Row]:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 _READS = ("events", "tracks", "steps", "counters", "memory_events", "flows", "stacks")
-_PARTS = {"main": "", "python": ": Python", "meta": ": ranges", "async": ": async"}
+_PARTS = {"main": "", "python": "Python of ", "meta": "Ranges of ", "async": "Async of "}
 _SPANS = """SELECT start, "end", id, coalesce(name, '') AS name, colour FROM ({})
     ORDER BY start, "end" DESC, id"""
 _EVENTS = "FROM placed WHERE rank = {rank} AND track_id = {track_id} AND part = '{part}'"
@@ -71,6 +71,7 @@ class Timeline:
         def add(rank: int, section: str, key: str, name: str, source: _Source, **more: Any) -> None:
             title = f"Rank {rank}: " * (len(self._offsets) > 1) + harmless(section)
             own = sections.setdefault((rank, section), {"title": title, "rank": rank, "rows": []})
+            own["isAside"] = section == "Profiler"
             own["rows"].append({"key": key, "name": harmless(name), **more})
             self._sources[key] = source
 
@@ -80,15 +81,8 @@ class Timeline:
                 row["rank"], "Steps", f"{row['rank']}/steps", "Steps", _Source(_STEPS.format(**row))
             )
         for row in (events := query(connection, "FROM event_rows")):
-            key, name = "{rank}/{track_id}/{part}".format(**row), row["name"] + _PARTS[row["part"]]
-            add(
-                row["rank"],
-                row["section"],
-                key,
-                name,
-                _Source(_EVENTS.format(**row)),
-                work=row["work"],
-            )
+            key, name = "{rank}/{track_id}/{part}".format(**row), _PARTS[row["part"]] + row["name"]
+            add(row["rank"], row["section"], key, name, _Source(_EVENTS.format(**row)))
         counters = query(
             connection,
             """SELECT rank, name, track_id, is_bytes, min(time_ns) AS start, max(time_ns) AS "end"

@@ -17,6 +17,7 @@ const SLICES = [
   "#aa4499",
 ];
 const [PLAIN, PALE] = ["#6272a4", "#b9bfca"];
+const ABOVE = { orientation: "h", y: 1.12, traceorder: "normal" };
 const MOST_BARS = 16;
 
 const labelOf = (table) => table.fields[table.labelColumn];
@@ -48,8 +49,25 @@ function stacked(table, columns) {
   const x = labels.map((label, row) =>
     literal(repeats ? `${label} (rank ${rank.texts[row]})` : label),
   );
-  const xaxis = { type: "category", title: { text: labelOf(table).label } };
-  const layout = { barmode: "stack", xaxis, yaxis: scale(parts).axis, showlegend: true };
+  const xaxis = { type: "category", nticks: 12, title: { text: labelOf(table).label } };
+  if (labelOf(table).style === "time") {
+    const times = column(table, labelOf(table).name);
+    const { of, axis } = scale([times]);
+    const overTime = {
+      barmode: "stack",
+      bargap: 0,
+      xaxis: axis,
+      yaxis: { visible: false },
+      showlegend: true,
+    };
+    return [stackedBars(table, parts, [...x.keys()], of(times)), overTime];
+  }
+  const layout = {
+    barmode: "stack",
+    xaxis,
+    yaxis: scale(parts).axis,
+    showlegend: true,
+  };
   return [stackedBars(table, parts, [...x.keys()], x), layout];
 }
 
@@ -135,9 +153,19 @@ function area(table, [lower, upper, behind, ratio]) {
     layer(upper, PLAIN, { stackgroup: "used" }),
     layer(ratio, SLICES[5], { y: scale([ratio]).of(ratio), yaxis: "y2" }),
   ];
-  const second = { overlaying: "y", side: "right", range: [0, 100], showgrid: false };
+  const second = {
+    overlaying: "y",
+    side: "right",
+    range: [0, 100],
+    dtick: 25,
+    tickmode: "linear",
+    showgrid: false,
+  };
   const yaxis2 = { ...scale([ratio], ratio.label).axis, ...second, automargin: true };
-  return [layers.filter(Boolean), { xaxis, yaxis: axis, yaxis2, hovermode: "x", showlegend: true }];
+  return [
+    layers.filter(Boolean),
+    { xaxis, yaxis: axis, yaxis2, hovermode: "x", showlegend: true, legend: ABOVE },
+  ];
 }
 
 function pie(table, [share, amount]) {
@@ -153,6 +181,7 @@ function pie(table, [share, amount]) {
   const slices = {
     type: "pie",
     hole: 0.45,
+    domain: { x: [0, 0.36] },
     sort: false,
     direction: "clockwise",
     textposition: "inside",
@@ -164,22 +193,15 @@ function pie(table, [share, amount]) {
       line: { color: themed("paper"), width: 1 },
     },
   };
-  return [[slices], { height: 240, showlegend: true, legend: { y: 0.5, font: { size: 11 } } }];
-}
-
-function spans(table, [lane, start, length]) {
-  const { of, axis } = scale([start]);
-  const pieces = {
-    type: "bar",
-    orientation: "h",
-    y: lane.texts.map(literal),
-    base: of(start),
-    x: of(length),
-    hovertext: hovers(table),
-    marker: { color: lane.values.map((name) => colourOf(name, PLAIN)) },
-  };
-  const height = 70 + 28 * new Set(lane.values).size;
-  return [[pieces], { height, barmode: "overlay", xaxis: axis, yaxis: { type: "category" } }];
+  return [
+    [slices],
+    {
+      height: 240,
+      showlegend: true,
+      legend: { x: 0.38, y: 0.5, font: { size: 11 } },
+      margin: { t: 8, b: 8, l: 0, r: 0 },
+    },
+  ];
 }
 
 function flame(table, [total]) {
@@ -204,7 +226,14 @@ function flame(table, [total]) {
     leaf: { opacity: 1 },
     textfont: { color: "#222", size: 12 },
   };
-  return [[frames], { height: 50 + 26 * levels, margin: { t: 26, b: 0, l: 0, r: 0 } }];
+  return [
+    [frames],
+    {
+      height: 50 + 26 * levels,
+      margin: { t: 26, b: 8, l: 0, r: 0 },
+      uniformtext: { minsize: 10, mode: "hide" },
+    },
+  ];
 }
 
 function roofline(table, [intensity, rate, time, peak, bandwidth]) {
@@ -235,7 +264,7 @@ function roofline(table, [intensity, rate, time, peak, bandwidth]) {
 }
 
 const pairs = (table, columns) => sidewaysBars(table, columns, [PALE, PLAIN]);
-const PLOTS = { stacked, slider, bars, series, area, pie, pairs, spans, flame, roofline };
+const PLOTS = { stacked, slider, bars, series, area, pie, pairs, flame, roofline };
 
 function plot(target, [traces, own]) {
   const axis = { automargin: true, gridcolor: themed("rule"), zeroline: false };

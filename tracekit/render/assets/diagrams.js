@@ -3,17 +3,16 @@
 import { column, descriptions, parentsOf } from "tracekit/columns.js";
 import { el, svg } from "tracekit/dom.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [196, 38, 232, 48];
-const LONGEST_LABEL = 27;
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [156, 38, 184, 46];
+const LONGEST_LABEL = 20;
 const CELLS = { "█": "used", "·": "free", "!": "culprit" };
 
-/** A node is on its first child's line, so that the heaviest chain reads straight across. */
+/** A column for each level, with the heaviest chain along the top. */
 function places(table) {
-  const depths = column(table, "depth").values;
-  let line = 0;
-  return depths.map((depth, row) => {
-    if (row && depth <= depths[row - 1]) line += 1;
-    return { x: 2 + (depth - 1) * ACROSS, y: 2 + line * DOWN };
+  const lines = [];
+  return column(table, "depth").values.map((depth) => {
+    lines[depth] = (lines[depth] ?? -1) + 1;
+    return { x: 2 + (depth - 1) * ACROSS, y: 2 + lines[depth] * DOWN };
   });
 }
 
@@ -63,7 +62,10 @@ export function graph(table, weights, tables) {
     );
   }
 
-  const size = { width: Math.max(...at.map(({ x }) => x)) + ACROSS, height: at.at(-1).y + DOWN };
+  const size = {
+    width: Math.max(...at.map(({ x }) => x)) + ACROSS,
+    height: Math.max(...at.map(({ y }) => y)) + DOWN,
+  };
   const drawing = svg(
     "svg",
     size,

@@ -47,7 +47,7 @@ function drawSpans(timeline, pen, row) {
     if (y < -LANE || y > height || data.end[index] < timeline.start) continue;
     const [x, width] = extent(timeline, data.start[index], data.end[index]);
     // Pixels that are mostly idle are paler.
-    pen.globalAlpha = 0.2 + 0.2 * data.shade[index];
+    pen.globalAlpha = 0.36 + 0.16 * data.shade[index];
     pen.fillStyle = fills[data.text[index]];
     pen.fillRect(x, y, width > 3 ? width - 0.7 : width, LANE - 1);
     pen.globalAlpha = 1;

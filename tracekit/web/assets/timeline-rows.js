@@ -18,8 +18,11 @@ export function buildRows(timeline) {
   };
   const { sections, offsets } = timeline.outline;
   const ranks = place().rank ? [place().rank] : Object.keys(offsets).slice(0, MOST_OPEN_RANKS);
-  const section = ({ title, rank, rows: own }) => {
-    const attributes = { open: ranks.includes(String(rank)), ontoggle: () => timeline.refresh() };
+  const section = ({ title, rank, isAside, rows: own }) => {
+    const attributes = {
+      open: !isAside && ranks.includes(String(rank)),
+      ontoggle: () => timeline.refresh(),
+    };
     return el(
       "details",
       attributes,

@@ -21,6 +21,7 @@ class Timeline {
   #frame = 0;
   #panes = 0;
   #noting = 0;
+  #sought = null;
 
   constructor(outline, signal) {
     Object.assign(this, { outline, signal, canvas: el("canvas"), pane: el("aside") });
@@ -120,10 +121,14 @@ class Timeline {
 
   async #load() {
     this.#isStale = false;
+    this.#sought?.element.scrollIntoView({ block: "nearest" });
     const window = { start: Math.floor(this.start), end: Math.ceil(this.end), pixels: this.width };
     const asked = JSON.stringify(window);
     const rows = this.visibleRows().filter((row) => row.asked !== asked);
-    if (!rows.length) return;
+    if (!rows.length) {
+      this.#sought = null;
+      return;
+    }
     if (rows.some((row) => !row.data)) this.status.replaceChildren("Indexing the rows in sight…");
     const keys = rows.flatMap(({ key }) => (key === "path" ? [key, "overlay"] : [key]));
     const found = await ask("slices", { ...window, rows: keys.join(",") });
@@ -173,7 +178,7 @@ class Timeline {
       const row = this.rows.find(({ key }) => key === event.row);
       if (!goThere) return;
       row.element.closest("details").open = true;
-      row.element.scrollIntoView({ block: "nearest" });
+      this.#sought = row;
       this.fit();
     });
   }
