@@ -59,8 +59,9 @@ def described(name, item):
 def api():
     public = {name: getattr(tracekit, name) for name in tracekit.__all__ if name[0] != "_"}
     errors = {name: public.pop(name) for name in list(public) if name.endswith("Error")}
-    yield "## load"
-    yield table(["Function", "Meaning"], [described("load", public.pop("load"))])
+    yield "## Functions"
+    functions = [described(name, public.pop(name)) for name in ("load", "trace_handler")]
+    yield table(["Function", "Meaning"], functions)
     for name, item in sorted(public.items(), reverse=True):
         members = {key: value for key, value in vars(item).items() if key[0] != "_"}
         yield f"## {name}\n\n{inspect.getdoc(item)}"

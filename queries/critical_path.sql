@@ -20,7 +20,7 @@ WITH own AS (
     SELECT
         label, count(*) AS calls, sum(self_ns) AS total_ns, min(slack_ns) AS min_slack_ns,
         median(slack_ns)::BIGINT AS median_slack_ns
-    FROM slack JOIN (SELECT *, id AS event_id FROM events) USING (rank, event_id)
+    FROM slack
     WHERE $selected AND step IN (SELECT step FROM counted)
     GROUP BY label
 ),

@@ -11,7 +11,8 @@ SELECT
     coalesce(training_pass, 'none') AS pass, coalesce(name, '') AS name,
     coalesce(op_type, '') AS op_type, event_key(rank, launcher_id) AS launcher,
     coalesce(correlation, -1) AS correlation, coalesce(stream, -1) AS stream,
-    coalesce($in_steps, false)::BIGINT AS in_step
+    coalesce($in_steps, false)::BIGINT AS in_step,
+    coalesce(step, $missing) AS step, coalesce(self_ns, $missing) AS self_ns
 FROM events JOIN lanes USING (rank, track_id)
 WHERE start_ns + dur_ns IS NOT NULL AND $chosen AND CASE
     WHEN kind IN ('kernel', 'memcpy', 'memset', 'graph') THEN true

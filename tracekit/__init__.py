@@ -6,6 +6,7 @@ The names in `__all__` are the public API. Every submodule is private.
 from tracekit.api import Run, Store, load
 from tracekit.errors import InputError, QueryError, StoreError, TracekitError, UsageError
 from tracekit.report import Report
+from tracekit.training import trace_handler
 from tracekit.version import VERSION as __version__
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "UsageError",
     "__version__",
     "load",
+    "trace_handler",
 ]

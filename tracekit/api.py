@@ -10,7 +10,10 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracekit.cluster import Cluster
 from tracekit.errors import StoreError, UsageError
+from tracekit.memory_limit import checked_limit
+from tracekit.places import is_url, place
 from tracekit.render.document import PAGE_ROWS
 from tracekit.report import Report
 from tracekit.schema import TABLES
@@ -147,6 +150,8 @@ class Run:
 
     def shell(self) -> int:
         """Open DuckDB's shell on the run, and return its exit status."""
+        if is_url(self.path):
+            raise StoreError("DuckDB's shell needs a store on disk. Use: tracekit sql QUERY")
         script = init_script(self._catalog.root, self._manifest, self._catalog.runs())
         with tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
             init = Path(folder, "init.sql")
@@ -179,14 +184,24 @@ class Run:
 
 
 class Store:
-    """`Store(path=None)` is a folder of runs: `path`, else `$TRACEKIT_STORE`, else `./.tracekit`.
+    """`Store(path=None, *, memory_limit=None, engine=None, ray_address=None)` is a folder of runs.
 
-    The folder is made by the first ingest.
+    The folder is `path`, else `$TRACEKIT_STORE`, else `./.tracekit`, and is made by the first
+    ingest. It may be a URL such as `s3://bucket/store`. The other arguments are the options of
+    those names, as in `memory_limit="2GB"`, and hold for all work on its runs.
     """
 
-    def __init__(self, path: StrPath | None = None) -> None:
-        chosen = path or os.environ.get("TRACEKIT_STORE") or ".tracekit"
-        self._catalog = Catalog(Path(os.path.expanduser(chosen)).absolute())
+    def __init__(
+        self,
+        path: StrPath | None = None,
+        *,
+        memory_limit: int | str | None = None,
+        engine: str | None = None,
+        ray_address: str | None = None,
+    ) -> None:
+        root = place(path or os.environ.get("TRACEKIT_STORE") or ".tracekit").absolute()
+        limit = checked_limit(memory_limit or os.environ.get("TRACEKIT_MEMORY_LIMIT") or None)
+        self._catalog = Catalog(root, limit, Cluster.chosen(engine, ray_address))
 
     @property
     def path(self) -> Path:
@@ -204,14 +219,14 @@ class Store:
         jobs: int | None = None,
         on_progress: Callable[[float], None] | None = None,
     ) -> Run:
-        """Make one run of files, folders or glob patterns, and make it the latest.
+        """Make one run of files, folders, glob patterns or URLs, and make it the latest.
 
         Files that are already stored with the same options are not read again. Repairs, drops and
         guesses go to the `diagnostics` table and the `tracekit` logger.
         """
         from tracekit.ingestion import Request, ingest
 
-        files = [Path(os.path.expanduser(path)) for path in paths]
+        files = [place(path) for path in paths]
         progress = on_progress or (lambda fraction: None)
         request = Request(files, run, replace, strict, step_marker, sample_rate, jobs, progress)
         return Run(self._catalog, ingest(self._catalog, request))

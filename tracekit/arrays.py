@@ -1,10 +1,12 @@
 """Array types, and a table of equally long numpy columns."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tracekit.memory_limit import is_spilling, spill_file
 
 Array: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -48,26 +50,41 @@ def follow(rows: Array, targets: Array, default: int = NO_ROW) -> Array:
     return found
 
 
+def _extend(buffer: bytearray | IO[bytes], values: Array) -> None:
+    (buffer.extend if isinstance(buffer, bytearray) else buffer.write)(values.data)
+
+
 class GrowingColumns:
     """Columns that are appended to in batches. An int64 column may be absent from a batch."""
 
     def __init__(self) -> None:
-        # A bytearray grows in place, where joining the batches would need twice the memory.
-        self._buffers: dict[str, bytearray] = {}
+        # These grow in place, where joining the batches would need twice the memory.
+        self._buffers: dict[str, bytearray | IO[bytes]] = {}
         self._types: dict[str, np.dtype[Any]] = {}
         self._rows = 0
 
     def append(self, batch: Columns) -> None:
         for name, values in batch.items():
             self._types.setdefault(name, values.dtype)
-            self._padded(name).extend(np.ascontiguousarray(values).data)
+            _extend(self._padded(name), np.ascontiguousarray(values))
         self._rows += row_count(batch)
 
     def finish(self) -> Columns:
-        return {name: np.frombuffer(self._padded(name), kind) for name, kind in self._types.items()}
+        return {name: self._whole(self._padded(name), kind) for name, kind in self._types.items()}
 
-    def _padded(self, name: str) -> bytearray:
-        buffer = self._buffers.setdefault(name, bytearray())
-        if absent := self._rows - len(buffer) // self._types[name].itemsize:
-            buffer.extend(np.full(absent, MISSING).data)
+    @staticmethod
+    def _whole(buffer: bytearray | IO[bytes], kind: np.dtype[Any]) -> Array:
+        if isinstance(buffer, bytearray):
+            return np.frombuffer(buffer, kind)
+        with buffer:
+            buffer.seek(0)
+            return np.fromfile(buffer, kind)
+
+    def _padded(self, name: str) -> bytearray | IO[bytes]:
+        if name not in self._buffers:
+            self._buffers[name] = spill_file() if is_spilling() else bytearray()
+        buffer = self._buffers[name]
+        size = len(buffer) if isinstance(buffer, bytearray) else buffer.tell()
+        if absent := self._rows - size // self._types[name].itemsize:
+            _extend(buffer, np.full(absent, MISSING))
         return buffer

@@ -14,7 +14,9 @@ import xxhash
 
 from tracekit.diagnostics import Diagnostic, refuse_damage, summarise
 from tracekit.errors import StoreError, UsageError
-from tracekit.inputs.files import Source, default_run_name, find_sources, printable
+from tracekit.inputs.files import Source, default_run_name
+from tracekit.inputs.remote import all_sources
+from tracekit.memory_limit import limited
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.version import VERSION
@@ -86,21 +88,27 @@ def _reuse(catalog: Catalog, run: Manifest, request: Request) -> tuple[Manifest,
 def _build(
     catalog: Catalog, sources: list[Source], skipped: list[Diagnostic], key: str, request: Request
 ) -> tuple[Manifest, list[Diagnostic]]:
-    from tracekit.pipeline import Options, Pipeline
+    from tracekit.pipeline import Pipeline
     from tracekit.store.parquet import RunFiles
     from tracekit.store.pending import pending_run
+    from tracekit.tasks import Settings
 
     name = request.name or re.sub(r"[\x00-\x1f\x7f]", "_", default_run_name(request.paths, sources))
-    jobs = request.jobs or _usable_cores()
-    options = Options(
-        request.strict, _step_pattern(request), request.sample_rate, jobs, request.on_progress
-    )
-    pipeline = Pipeline(sources, options)
-    with ExitStack() as stack:
-        if len(sources) == 1:
+    jobs, marker = request.jobs or _usable_cores(), _step_pattern(request)
+    settings = Settings(request.strict, marker, request.sample_rate, catalog.memory_limit, jobs)
+    with limited(catalog.memory_limit), ExitStack() as stack:
+        pipeline = Pipeline(sources, settings, catalog.cluster, request.on_progress)
+        if is_simple := len(sources) == 1 and not catalog.cluster:
             pipeline.read(None)  # so a file that is refused does not even create the store
-        pending = stack.enter_context(pending_run(catalog, name, request.replace))
-        if len(sources) > 1:
+        if catalog.cluster:
+            stack.enter_context(catalog.cluster.connected())
+        # What was set aside goes by the files' order, and has their names in it.
+        whole = json.dumps([key, request.strict, [(s.label, s.digest) for s in sources]])
+        resume_key = xxhash.xxh3_128_hexdigest(whole.encode())
+        pending = stack.enter_context(pending_run(catalog, name, resume_key, request.replace))
+        if not is_simple:
+            if pending.is_resumed:
+                _log.info("going on from where an earlier ingest of these files stopped")
             pipeline.read(pending.scratch)
         outcome = pipeline.write(RunFiles(pending.folder, pending.name), skipped)
         manifest = Manifest(
@@ -111,7 +119,7 @@ def _build(
             sequence=0,
             ingested_at=datetime.now(UTC).isoformat(timespec="seconds"),
             tracekit_version=VERSION,
-            sources=[printable(source.path) for source in sources],
+            sources=[source.label for source in sources],
             ranks=outcome.ranks,
             event_count=outcome.event_count,
             dur_ns=outcome.dur_ns,
@@ -126,14 +134,14 @@ def _build(
 def ingest(catalog: Catalog, request: Request) -> Manifest:
     _check(request)
     _step_pattern(request)
-    sources, skipped = find_sources(request.paths, catalog.root)
-    if request.strict:
-        refuse_damage(skipped)
-    key = _content_key(sources, request)
-    if twin := _twin(catalog, key, request):
-        run, diagnostics = _reuse(catalog, twin, request)
-    else:
-        run, diagnostics = _build(catalog, sources, skipped, key, request)
+    with all_sources(request.paths, catalog.root) as (sources, skipped):
+        if request.strict:
+            refuse_damage(skipped)
+        key = _content_key(sources, request)
+        if twin := _twin(catalog, key, request):
+            run, diagnostics = _reuse(catalog, twin, request)
+        else:
+            run, diagnostics = _build(catalog, sources, skipped, key, request)
     for severity, line in summarise(diagnostics):
         _log.log(logging.INFO if severity == "info" else logging.WARNING, "%s", line)
     return run

@@ -43,6 +43,10 @@ class Reader:
     """Where its producer saves the same recording in another format, which is then not read."""
     precedence: int = 0
     """Readers are asked in this order. One that searches a whole file for its signs goes late."""
+    memory_per_byte: float = 5
+    """The most that its ingest usually takes, for each byte of the file once it is decompressed."""
+    loads_whole: bool = False
+    """What it holds cannot spill."""
 
 
 def deferred(module: str, package: str) -> Read:

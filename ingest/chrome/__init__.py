@@ -43,4 +43,5 @@ READER = Reader(
     _recognises,
     deferred(".assemble", __name__),
     precedence=1,
+    memory_per_byte=2,
 )

@@ -58,7 +58,9 @@ DATABASE = Reader(
     _is_database,
     deferred(".databases", __name__),
 )
-CLOSED_REPORT = Reader("nsys-rep", "", _is_closed_report, deferred(".nsys_report", __name__))
+CLOSED_REPORT = Reader(
+    "nsys-rep", "", _is_closed_report, deferred(".nsys_report", __name__), memory_per_byte=30
+)
 JSON_LINES = Reader("nsys-json", "", _is_json_lines, deferred(".nsys_json", __name__))
 PARQUET_FOLDER = Reader(
     "nsys-parquet",
@@ -66,6 +68,7 @@ PARQUET_FOLDER = Reader(
     lambda folder: (folder / "StringIds.parquet").is_file(),
     deferred(".nsys_parquet", __name__),
     takes_folders=True,
+    memory_per_byte=30,
 )
 PRINTED = Reader(
     "nvidia-text",
@@ -74,4 +77,5 @@ PRINTED = Reader(
     deferred(".printed", __name__),
     group=printed_headers.group_by_capture,
     precedence=3,
+    loads_whole=True,
 )

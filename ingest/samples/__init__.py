@@ -42,4 +42,6 @@ SPEEDSCOPE = Reader(
     _is_speedscope,
     deferred(".speedscope", __name__),
     precedence=2,
+    memory_per_byte=10,
+    loads_whole=True,
 )

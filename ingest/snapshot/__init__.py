@@ -34,5 +34,10 @@ def _recognises(path: Path) -> bool:
 
 
 READER = Reader(
-    "snapshot", "PyTorch's CUDA memory snapshots", _recognises, deferred(".assemble", __name__)
+    "snapshot",
+    "PyTorch's CUDA memory snapshots",
+    _recognises,
+    deferred(".assemble", __name__),
+    memory_per_byte=7,
+    loads_whole=True,
 )

@@ -44,8 +44,12 @@ CPROFILE = Reader(
     "cProfile's .prof files",
     lambda path: bool(_PSTATS.match(head_bytes(path, 16))),
     deferred(".pstats_file", __name__),
+    memory_per_byte=10,
+    loads_whole=True,
 )
-TFJS = Reader("tfjs", "tf.js profiles", _is_tfjs, deferred(".tfjs", __name__), precedence=2)
+TFJS = Reader(
+    "tfjs", "tf.js profiles", _is_tfjs, deferred(".tfjs", __name__), precedence=2, loads_whole=True
+)
 MXNET = Reader(
     "mxnet-dumps",
     "MXNet's dumps()",
@@ -59,5 +63,6 @@ PYTHON_TABLES = Reader(
     lambda path: mentions(path, _PYTHON_TABLES),
     deferred(".python_tables", __name__),
     group=_by_profile,
+    loads_whole=True,
     precedence=2,
 )

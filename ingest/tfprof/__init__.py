@@ -75,4 +75,6 @@ READER = Reader(
     lambda path: part_of(path) is not None,
     deferred(".assemble", __name__),
     group=_group,
+    memory_per_byte=10,
+    loads_whole=True,
 )

@@ -36,7 +36,10 @@ def run(arguments: list[str]) -> int:
         if isinstance(error, TracekitError):
             say("error", str(error))
         elif isinstance(error, MemoryError):
-            say("error", "out of memory. Try --jobs 1, or ingest fewer steps at a time.")
+            say(
+                "error",
+                "out of memory, or of disk to spill to. Lower --memory-limit, or set TMPDIR.",
+            )
         else:
             say("error", f"unexpected {type(error).__name__}: {error}. --debug shows where.")
         return 2 if isinstance(error, UsageError) else 1

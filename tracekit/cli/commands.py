@@ -66,7 +66,7 @@ def _ingest(store: Store, paths: list[str], **options: Any) -> Run:
 def ingest(
     context: typer.Context,
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH", help="Files, folders or glob patterns.")
+        list[str], typer.Argument(metavar="PATH", help="Files, folders, glob patterns or URLs.")
     ],
     run: Annotated[
         str | None,
@@ -79,6 +79,9 @@ def ingest(
     step_marker: opt.StepMarkerOption = None,
     sample_rate: opt.SampleRateOption = None,
     jobs: opt.JobsOption = None,
+    memory_limit: opt.MemoryLimitOption = None,
+    engine: opt.EngineOption = None,
+    ray_address: opt.RayAddressOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
@@ -90,7 +93,11 @@ def ingest(
         "jobs": jobs,
     }
     made = _ingest(
-        chosen_store(context, store), paths, run=run, replace=replace, **reading
+        chosen_store(context, store, memory_limit, engine, ray_address),
+        paths,
+        run=run,
+        replace=replace,
+        **reading,
     )._manifest
     ranks = f" on {len(made.ranks):,} ranks" if len(made.ranks) > 1 else ""
     events = f"{made.event_count:,} event{'s' * (made.event_count != 1)}"
@@ -116,6 +123,9 @@ def report(
     step_marker: opt.StepMarkerOption = None,
     sample_rate: opt.SampleRateOption = None,
     jobs: opt.JobsOption = None,
+    memory_limit: opt.MemoryLimitOption = None,
+    engine: opt.EngineOption = None,
+    ray_address: opt.RayAddressOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
     **options: Any,
@@ -123,7 +133,7 @@ def report(
     """Print a view of a run."""
     named = find_view(view or DEFAULT_VIEW)
     check_options(named, Selection.of(options))  # before a long ingest
-    runs = chosen_store(context, store)
+    runs = chosen_store(context, store, memory_limit, engine, ray_address)
     if paths:
         chosen = _ingest(
             runs,
@@ -162,11 +172,12 @@ def sql(
     limit: opt.LimitOption = None,
     format: opt.FormatOption = Format.table,
     output: opt.OutputOption = None,
+    memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
     """Run a query on a run's tables."""
-    with chosen_store(context, store).run(run)._query(query) as result:
+    with chosen_store(context, store, memory_limit).run(run)._query(query) as result:
         if result is not None:
             table = query_table(result, row_limit(limit, format, _QUERY_ROWS))
             emit(Document([table]), format, output)

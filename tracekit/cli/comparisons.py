@@ -36,11 +36,12 @@ def whatif(
     table: opt.TableOption = None,
     format: opt.FormatOption = Format.table,
     output: opt.OutputOption = None,
+    memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
     """Predict the step time after a change. With no change, rank the usual ones."""
-    runs = chosen_store(context, store)
+    runs = chosen_store(context, store, memory_limit)
     chosen = runs.ingest(*paths, run=run) if paths else runs.run(run)
     result = chosen.whatif(scale or (), scenario=scenario or (), rank=rank)
     emit(result._document.only(table), format, output)
@@ -58,6 +59,7 @@ def diff(
     table: opt.TableOption = None,
     format: opt.FormatOption = Format.table,
     output: opt.OutputOption = None,
+    memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
@@ -66,7 +68,9 @@ def diff(
 
     if fail_above is not None and not re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?%", fail_above):
         raise typer.BadParameter("it takes a percentage, such as 5%", param_hint="--fail-above")
-    old, new = (load(source, store=chosen_store(context, store)) for source in (before, after))
+    old, new = (
+        load(source, store=chosen_store(context, store, memory_limit)) for source in (before, after)
+    )
     result = old.diff(new, limit=row_limit(limit, format, _DIFF_ROWS))
     emit(result._document.only(table), format, output)
     if fail_above is not None:

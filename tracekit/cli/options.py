@@ -36,9 +36,16 @@ def row_limit(limit: int | None, format: Format, default: int) -> int | None:
     return limit or None
 
 
-def chosen_store(context: typer.Context, given: Path | None) -> Store:
+def chosen_store(
+    context: typer.Context,
+    given: str | None,
+    memory_limit: str | None = None,
+    engine: str | None = None,
+    ray_address: str | None = None,
+) -> Store:
     """--store may come before or after the command's name."""
-    return Store(given or context.obj)
+    path = given or context.obj
+    return Store(path, memory_limit=memory_limit, engine=engine, ray_address=ray_address)
 
 
 def _complete_run(incomplete: str) -> list[str]:
@@ -85,10 +92,25 @@ def with_view_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-StoreOption = Annotated[
-    Path | None,
+MemoryLimitOption = Annotated[
+    str | None,
     typer.Option(
-        "--store", metavar="DIR", help="The store. Default: $TRACEKIT_STORE, else ./.tracekit."
+        "--memory-limit", metavar="SIZE", help="Such as 2GB. Default: 60% of what there is."
+    ),
+]
+EngineOption = Annotated[
+    str | None, typer.Option("--engine", metavar="NAME", help="local, the default, or ray.")
+]
+RayAddressOption = Annotated[
+    str | None,
+    typer.Option("--ray-address", metavar="ADDRESS", help="The cluster. Default: start one here."),
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="DIR",
+        help="A folder or URL. Default: $TRACEKIT_STORE, else ./.tracekit.",
     ),
 ]
 RunOption = Annotated[

@@ -22,6 +22,7 @@ def serve(
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any port that is free.")
     ] = 8765,
+    memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
@@ -31,7 +32,7 @@ def serve(
         print(url, flush=True)
         say("note", "open that URL in a browser. Ctrl-C stops the server.")
 
-    runs = chosen_store(context, store)
+    runs = chosen_store(context, store, memory_limit)
     if paths:
         runs.ingest(*paths)
     with suppress(KeyboardInterrupt):
@@ -60,11 +61,15 @@ def export(
     no_critical_path: Annotated[
         bool, typer.Option("--no-critical-path", help="Leave that track out, which is quicker.")
     ] = False,
+    memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
     """Write a run, or a part of it, as one Chrome trace for Perfetto."""
-    runs, window = chosen_store(context, store), (_time(start, "--start"), _time(end, "--end"))
+    runs, window = (
+        chosen_store(context, store, memory_limit),
+        (_time(start, "--start"), _time(end, "--end")),
+    )
     chosen = runs.ingest(*paths, run=run) if paths else runs.run(run)
     count = chosen.export(
         output,

@@ -13,7 +13,7 @@ import xxhash
 from tracekit.diagnostics import Diagnostic, Findings
 from tracekit.errors import InputError
 from tracekit.inputs.neighbours import identify
-from tracekit.inputs.streams import is_compressed, open_bytes
+from tracekit.inputs.streams import expansion, open_bytes
 from tracekit.readers import Reader, Unreadable, installed_readers
 
 _SUFFIXES = re.compile(
@@ -31,11 +31,14 @@ class Source:
     path: Path
     reader: Reader
     size_bytes: int
+    plain_bytes: int  # an estimate, if it is compressed
     digest: str
+    url: str | None = None
+    """If it is in object storage. `path` then holds only its start."""
 
     @property
-    def is_compressed(self) -> bool:
-        return self.path.is_file() and is_compressed(self.path)
+    def label(self) -> str:
+        return self.url or printable(self.path)
 
     @property
     def rank_in_name(self) -> int | None:
@@ -87,7 +90,7 @@ def _source(path: Path, reader: Reader) -> Source:
             while count := file.readinto(block):
                 digest.update(block[:count])
                 size += count
-    return Source(path, reader, size, digest.hexdigest())
+    return Source(path, reader, size, int(size * expansion(path)), digest.hexdigest())
 
 
 def _reader_of(path: Path) -> Reader | None:
@@ -126,7 +129,7 @@ def _files_under(folder: Path, store: Path) -> Iterator[Path]:
             folders.clear()
             yield Path(parent)
             continue
-        inside = (name for name in folders if Path(parent, name).resolve() != store.resolve())
+        inside = (name for name in folders if Path(parent, name).resolve() != store)
         folders[:] = sorted(
             (name for name in inside if not name.startswith(".")), key=natural_order
         )
@@ -158,6 +161,7 @@ def find_sources(paths: Sequence[Path], store: Path) -> tuple[list[Source], list
     """A file that is named must be a trace. In a folder or a pattern, others are skipped."""
     sources: dict[Path, Source] = {}
     skipped: list[Diagnostic] = []
+    store = Path(str(store)).resolve()
     for given in paths:
         gathered = _gather(given, store)
         found, refusals = [], []
@@ -189,7 +193,7 @@ def find_sources(paths: Sequence[Path], store: Path) -> tuple[list[Source], list
 def default_run_name(paths: Sequence[Path], sources: Sequence[Source]) -> str:
     """The file's or folder's name; for several files, what their names share."""
     if len(paths) == 1 and paths[0].is_dir():
-        return printable(paths[0].resolve().name) or "run"
+        return printable(Path(str(paths[0])).resolve().name) or "run"
     stems = [_SUFFIXES.sub("", source.path.name) for source in sources]
     shared = os.path.commonprefix(stems)  # noqa: RUF071 - these are names, not paths
     if len(set(stems)) > 1:

@@ -5,6 +5,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,8 +13,12 @@ import zstandard
 from isal import isal_zlib
 
 from tracekit.diagnostics import Findings
+from tracekit.memory_limit import spill_folder
+from tracekit.readers import Unreadable
 
-_TEXT_BLOCK = 1 << 20
+_TEXT_BLOCK, _SAMPLED_BLOCKS = 1 << 20, 6
+# Traces shrink 10 to 50 times. A little may be anything, such as the zeros that a crash leaves.
+_MOST_EXPANSION, _FREE_BYTES = 500, 256 << 20
 
 
 class _Codec(NamedTuple):
@@ -101,6 +106,11 @@ def _decompress(file: BinaryIO, codec: _Codec, findings: Findings) -> Iterator[b
     try:
         for piece in _decode(blocks(float("inf")), codec):
             delivered += len(piece)
+            if delivered > _FREE_BYTES + _MOST_EXPANSION * file.tell():
+                raise Unreadable(
+                    f"it expands over {_MOST_EXPANSION} times, which no trace does. If it is one, "
+                    "decompress it first"
+                )
             yield piece
     except EOFError:
         findings.add("truncated_compression", offset=delivered)
@@ -144,6 +154,15 @@ def open_bytes(
         yield Stream(fill)
 
 
+def expansion(path: Path) -> float:
+    """How many times as large the file is once decompressed, judging by its start."""
+    if path.is_dir() or not is_compressed(path):
+        return 1
+    taken: list[int] = []
+    with open_bytes(path, Findings(), taken.append) as stream:
+        return sum(map(len, islice(stream.blocks(), _SAMPLED_BLOCKS))) / max(sum(taken), 1)
+
+
 def head_bytes(path: Path, size: int = 1 << 16) -> bytes:
     with open_bytes(path, Findings()) as stream:
         return stream.read(size)
@@ -155,7 +174,7 @@ def plain_file(path: Path, findings: Findings) -> Iterator[Path]:
     if not is_compressed(path):
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as folder:
         copy = Path(folder, "plain")
         with open_bytes(path, findings) as stream, copy.open("wb") as file:
             file.writelines(stream.blocks())

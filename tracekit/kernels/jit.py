@@ -16,6 +16,8 @@ import numba
 import platformdirs
 import xxhash
 from numba.core import event
+from numba.core.ccallback import CFunc
+from numba.core.sigutils import normalize_signature
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,15 +40,32 @@ def _cache_folder(home: Path) -> str:
     return os.path.join(root, f"kernels-{digest.hexdigest()}")
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls. It releases the GIL."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+def _enable_caching(compiled: Any, function: Callable[..., Any]) -> None:
     users_setting = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
     with suppress(RuntimeError):  # with no writable folder at all, compile on every run
         compiled.enable_caching()
     numba.config.CACHE_DIR = users_setting
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL."""
+    _enable_caching(compiled := numba.njit(nogil=True, **_OPTIONS)(function), function)
     return cast(Function, compiled)
+
+
+def callback(signature: str) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function that C calls, at its `address`."""
+
+    def compile_now(function: Callable[..., Any]) -> Any:
+        options = {"_nrt": False, "error_model": "numpy"}
+        _enable_caching(
+            compiled := CFunc(function, normalize_signature(signature), {}, options), function
+        )
+        compiled.compile()
+        return compiled
+
+    return compile_now
 
 
 def helper(function: Function) -> Function:

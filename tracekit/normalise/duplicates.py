@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from tracekit.arrays import MISSING, Mask, row_count
 from tracekit.normalise.ranks import Window
@@ -93,13 +94,15 @@ def fingerprint(recording: Recording) -> Hashable:
     if (kernels := recording.of_kind(Kind.KERNEL) & timed).any():
         return sums(kernels)
     if (spans := ~recording.of_kind(Kind.META, Kind.ASYNC, Kind.INSTANT) & timed).any():
-        names = frozenset(recording.strings.distinct(events["name"][spans])[0])
+        names = sorted(recording.strings.distinct(events["name"][spans])[0])
         tracks = [recording.tracks[index] for index in np.unique(events["track"][spans])]
-        threads = frozenset((track.pid, track.tid) for track in tracks)
-        return *sums(spans), recording.epoch_ns, hash((names, threads))
+        threads = sorted({repr((track.pid, track.tid)) for track in tracks})
+        # Unlike hash(), this is the same in every process.
+        digest = xxhash.xxh3_64_intdigest(ascii((names, threads)).encode())
+        return *sums(spans), recording.epoch_ns, digest
     if not recording.has_clock and row_count(events):
         return tuple(recording.strings.distinct(events["args"])[0]), events["dur"].tobytes()
-    return repr(recording.totals) if recording.totals else uuid.uuid4()
+    return repr(recording.totals) if recording.totals else uuid.uuid4().hex
 
 
 def _overlap(first: Window, second: Window) -> bool:

@@ -1,6 +1,5 @@
 """A recording whose events are in order, and the searches that this order allows."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ from tracekit.joins import rank_among
 from tracekit.kernels.spans import climb_until_open, find_nearest_marked
 from tracekit.recording import Recording, Trait
 from tracekit.schema import OP_KINDS, Kind
+from tracekit.threads import thread_pool
 
 
 @dataclass
@@ -85,7 +85,7 @@ def sort_events(recording: Recording, jobs: int) -> Timeline:
     def reorder(name: str) -> None:
         events[name] = events[name].take(order)
 
-    with ThreadPoolExecutor(jobs) as pool:
+    with thread_pool(jobs) as pool:
         list(pool.map(reorder, list(events)))
     recording.renumber(order, len(order))
     if not recording.memory_in_order:

@@ -4,15 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
-from tracekit.arrays import NO_ROW, Array, Columns, Mask, follow, is_any_of, no_rows
+from tracekit.arrays import NO_ROW, Array, Columns, GrowingColumns, Mask, follow, is_any_of, no_rows
 from tracekit.kernels.graphs import END, LABEL, OWNER, PARENT, START, TIME, place_points
 from tracekit.kernels.spans import find_nearest_marked
 from tracekit.schema import DEVICE_WORK, Activity, Kind, Pass
-from tracekit.views.view import Row
+from tracekit.views.view import Row, batches
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -27,21 +29,24 @@ def fetch_columns(connection: "Connection", view: str) -> Columns:
 
 
 def _load(connection: "Connection") -> tuple[Columns, list[str]]:
-    table: Any = connection.sql("FROM replayed_events").to_arrow_table()
-    columns, texts = {}, {"": 0}
-    for name in table.column_names:
-        column = table[name].combine_chunks()
-        if name in (*_CODED, "name", "op_type"):
-            coded = column.dictionary_encode()
-            labels = coded.dictionary.to_pylist()
-            codes: list[Any] = [
-                _CODED[name][text.upper()] if name in _CODED else texts.setdefault(text, len(texts))
-                for text in labels
-            ]
-            columns[name] = np.array(codes, np.int64)[np.asarray(coded.indices)]
-        else:
-            columns[name] = np.array(column, np.int64)
-    return columns, list(texts)
+    columns, texts = GrowingColumns(), {"": 0}
+
+    def numbers(name: str, column: Any) -> Array:
+        if name not in (*_CODED, "name", "op_type"):
+            return np.asarray(column, np.int64)
+        coded = column.dictionary_encode()
+        codes: list[Any] = [
+            _CODED[name][text.upper()] if name in _CODED else texts.setdefault(text, len(texts))
+            for text in coded.dictionary.to_pylist()
+        ]
+        return np.array(codes, np.int8 if name in _CODED else np.int32).take(
+            np.asarray(coded.indices)
+        )
+
+    found = batches(connection, "FROM replayed_events")
+    for batch in chain([pa.RecordBatch.from_pylist([], found.schema)], found):
+        columns.append({name: numbers(name, batch[name]) for name in batch.column_names})
+    return columns.finish(), list(texts)
 
 
 def _main_tracks(columns: Columns, steps: Sequence[Row]) -> dict[int, int]:
@@ -87,7 +92,9 @@ class Events:
         cuts |= dict.fromkeys(("key", "launcher", "correlation"), [-1] * len(times))
         cuts["kind"] = [Kind.INSTANT] * len(times)
         for name, column in columns.items():
-            columns[name] = np.append(column, np.array(cuts.get(name, [0] * len(times)), np.int64))
+            columns[name] = np.append(
+                column, np.array(cuts.get(name, [0] * len(times)), column.dtype)
+            )
         shift = np.array([offsets.get(rank, 0) for rank in range(max(main) + 1)])[columns["rank"]]
         self.origin = int((columns["start"] + shift).min())
         self.offsets = {rank: offsets.get(rank, 0) - self.origin for rank in main}
@@ -105,6 +112,7 @@ class Events:
         self.name, self.op_type = columns["name"][order], columns["op_type"][order]
         self.activity, self.training_pass = columns["activity"][order], columns["pass"][order]
         self.correlation, self.stream = columns["correlation"][order], columns["stream"][order]
+        self.step, self.self_ns = columns["step"][order], columns["self_ns"][order]
         self.in_step = columns["in_step"][order] > 0
         self.is_main = np.isin(self.lane, [rank << 32 | track for rank, track in main.items()])
         self.launcher = self.rows_of(columns["launcher"][order])

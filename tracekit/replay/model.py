@@ -1,11 +1,13 @@
 """A run's graph together with its steps: what a step takes under any weights, and why."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import NO_ROW, Array, follow
+from tracekit.arrays import MISSING, NO_ROW, Array, follow
+from tracekit.memory_limit import expect, limit_bytes
 from tracekit.replay.events import Events, fetch_columns
 from tracekit.replay.graph import Graph, Times
 from tracekit.replay.waits import Link, Waits, find_waits
@@ -13,11 +15,31 @@ from tracekit.schema import Activity, Kind
 from tracekit.views.groups import Call
 from tracekit.views.matching import Pod
 from tracekit.views.selection import Selection
-from tracekit.views.typical import by_key, outlasts, typical_of
+from tracekit.views.typical import by_key, outlasts, total, typical_of
 from tracekit.views.view import Row, create_table, run_queries
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
+
+
+BYTES_PER_EVENT = 650
+_SHARE_OF_LIMIT, _FEWEST_STEPS = 0.35, 2
+
+
+def stretches(steps: Sequence[Row]) -> list[list[int]]:
+    """The steps' numbers in time order, in as few parts as the memory limit allows."""
+    sizes = {
+        n: BYTES_PER_EVENT * total(own, "event_count") for n, own in by_key(steps, "step").items()
+    }
+    room, parts, used = _SHARE_OF_LIMIT * limit_bytes(), [list[int]()], 0
+    for number in dict.fromkeys(
+        step["step"] for step in sorted(steps, key=lambda s: s["start_ns"])
+    ):
+        if used + sizes[number] > room and len(parts[-1]) >= _FEWEST_STEPS:
+            parts, used = [*parts, []], 0
+        parts[-1].append(number)
+        used += sizes[number]
+    return parts
 
 
 class Pieces(NamedTuple):
@@ -45,9 +67,14 @@ class Model:
         ranks, numbers = ({int(step[key]) for step in steps} for key in ("rank", "step"))
         with_lead_in = numbers | {number - 1 for number in numbers}
         chosen = f"rank IN {[*ranks]}" + f" AND step IN {[*with_lead_in]}" * is_excerpt
+        chosen += f" AND step BETWEEN {min(numbers) - 1} AND {max(numbers)}" * is_excerpt
         in_steps = f"step IN {[*numbers]}" if is_excerpt else "step IS NOT NULL"
+        expect(BYTES_PER_EVENT * sum(step["event_count"] for step in steps))
+        connection.execute("DROP TABLE IF EXISTS scaled_frames")
         create_table(connection, "scaled_frames", {"name": "VARCHAR"}, ([name] for name in frames))
-        run_queries(connection, "replay", Selection(), chosen=chosen, in_steps=in_steps)
+        run_queries(
+            connection, "replay", Selection(), chosen=chosen, in_steps=in_steps, missing=MISSING
+        )
         offsets = {row["rank"]: row["offset_ns"] for row in pod.offsets}
         self.least_offset = min([0, *offsets.values()])
         self.steps, self.events = steps, Events(connection, steps, offsets)
@@ -134,13 +161,16 @@ class Model:
         first, last, count = np.array(self._spans).T
         return round(int((time[last] - time[first]).sum()) / int(count.sum()))
 
-    def path(self, times: Times) -> Pieces:
-        """Back from the last step to end, or the last device work that a step launched."""
+    def path(self, times: Times, cut_by: int | None = None) -> Pieces:
+        """Back from the last step to end, or the last device work that a step launched.
+
+        It is cut by the steps of the rank that it ends on, unless another is given.
+        """
         work, ranks = self.events.is_work & self.events.in_step, [s["rank"] for s in self.steps]
         ends = np.append(self.bounds[:, 1], self.events.last[work])
         latest = times.time[ends].argmax()
         end, rank = ends[latest], np.append(ranks, self.events.rank[work])[latest]
-        own = np.flatnonzero(np.array(ranks) == rank)
+        own = np.flatnonzero(np.array(ranks) == (cut_by if cut_by in ranks else rank))
         starts, stops = times.time[self.bounds[own]].T
         edges = self.graph.path_to(end, times)
         reached = times.time[self.graph.head[edges]]
@@ -170,26 +200,29 @@ class Model:
             Activity(code).name.lower(): int(sums[code]) for code in np.argsort(-sums) if sums[code]
         }
 
-    def notes(self, pieces: Pieces) -> list[str]:
-        graph, notes = self.graph, []
-        if count := len(np.unique(pieces.edge[graph.is_inferred[pieces.edge]])):
-            notes.append(
-                f"The trace does not record {count:,} of the waits on the path. They are inferred "
-                "from the timing."
-            )
-        if (graph.link == Link.UNTRACED).any():
-            notes.append(
-                "The loader's workers are not in the trace, so a wait for them ends no earlier "
-                "than it did, unless it is scaled itself."
-            )
-        if graph.mended:
-            notes.append(
-                f"{graph.mended:,} recorded dependencies go back in time, as when clocks differ. "
-                "Each now starts at the last moment that it can."
-            )
-        if self.is_device_bound:
-            notes.append(
-                "The device work outlasts the steps, so a step is the time from the first one's "
-                "start to the end of that work, over their number."
-            )
-        return notes
+    def doubts(self, pieces: Pieces) -> Counter[str]:
+        graph = self.graph
+        return Counter(
+            inferred=len(np.unique(pieces.edge[graph.is_inferred[pieces.edge]])),
+            untraced=int((graph.link == Link.UNTRACED).any()),
+            mended=graph.mended,
+            device_bound=int(self.is_device_bound),
+        )
+
+
+_NOTES = {
+    "inferred": "The trace does not record {:,} of the waits on the path. They are inferred "
+    "from the timing.",
+    "untraced": "The loader's workers are not in the trace, so a wait for them ends no earlier "
+    "than it did, unless it is scaled itself.",
+    "mended": "{:,} recorded dependencies go back in time, as when clocks differ. Each now "
+    "starts at the last moment that it can.",
+    "device_bound": "The device work outlasts the steps, so a step is the time from the first "
+    "one's start to the end of that work, over their number.",
+    "stretches": "To fit the memory limit, the run is replayed in {:,} stretches of steps. Slack "
+    "is measured to the end of each, and events that are in no step are left out.",
+}
+
+
+def notes_on(doubts: Counter[str]) -> list[str]:
+    return [note.format(doubts[name]) for name, note in _NOTES.items() if doubts[name]]

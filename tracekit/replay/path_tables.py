@@ -1,13 +1,19 @@
 """The critical path and each event's slack, as the SQL tables `critical_path` and `slack`."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tracekit.arrays import NO_ROW, Array, follow
-from tracekit.replay.model import Model, Pieces
+from tracekit.arrays import MISSING, NO_ROW, Array, follow
+from tracekit.replay.model import Model, Pieces, notes_on, stretches
 from tracekit.schema import Activity, Kind
+from tracekit.store.session import map_sessions
+from tracekit.views.matching import Pod, analyse
+from tracekit.views.view import Row
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -17,7 +23,8 @@ _EMPTY = """
 CREATE TEMP TABLE critical_path (rank INTEGER, step BIGINT, event_id BIGINT, name VARCHAR,
     label VARCHAR, activity VARCHAR, start_ns BIGINT, dur_ns BIGINT, is_inferred BOOLEAN,
     is_typical BOOLEAN, aligned_start_ns BIGINT);
-CREATE TEMP TABLE slack (rank INTEGER, event_id BIGINT, label VARCHAR, slack_ns BIGINT);"""
+CREATE TEMP TABLE slack (rank INTEGER, event_id BIGINT, label VARCHAR, slack_ns BIGINT,
+    step BIGINT, self_ns BIGINT);"""
 
 
 def _texts(codes: Array, texts: list[str]) -> Any:
@@ -60,17 +67,42 @@ def _slack_table(model: Model) -> Any:
     rows = np.flatnonzero(events.kind != Kind.INSTANT)
     columns = {"rank": events.rank[rows], "event_id": events.key[rows] & 0xFFFFFFFF}
     columns |= {"label": _texts(events.text_of(rows), events.texts)}
-    return pa.table(columns | {"slack_ns": model.graph.slack()[rows]})
+    columns |= {"slack_ns": model.graph.slack()[rows]}
+    for name, values in (("step", events.step[rows]), ("self_ns", events.self_ns[rows])):
+        columns[name] = pa.array(values, mask=values == MISSING)
+    return pa.table(columns)
 
 
-def create_tables(connection: "Connection", model: Model | None) -> list[str]:
+def _replay(
+    connection: "Connection", steps: Sequence[Row], pod: Pod, parts: list[list[int]], number: int
+) -> tuple[dict[str, Any], Counter[str]]:
+    """One stretch, with a step on either side, so that its own path is that of the whole."""
+    own, is_excerpt = parts[number], len(parts) > 1
+    before, after = (parts[n] if 0 <= n < len(parts) else [] for n in (number - 1, number + 1))
+    replayed = {*before[-1:], *own, *after[:1]}
+    model = Model(connection, [s for s in steps if s["step"] in replayed], pod, (), is_excerpt)
+    last = max(steps, key=lambda step: step["start_ns"] + step["dur_ns"])
+    if not len((pieces := model.path(model.recorded, last["rank"] if is_excerpt else None)).edge):
+        return {}, Counter()
+    tables = {"critical_path": _path_table(model, pieces), "slack": _slack_table(model)}
+    for name, table in tables.items() if is_excerpt else ():
+        # What follows the last step is in none.
+        kept = pa.array([*own, *[None] * (not after)], pa.int64())
+        tables[name] = table.filter(pc.is_in(table["step"], kept))
+    return tables, model.doubts(pieces)
+
+
+def create_tables(connection: "Connection", steps: Sequence[Row]) -> list[str]:
     """Returns the notes on the path."""
     connection.execute(_EMPTY)
-    if not model or not len((pieces := model.path(model.recorded)).edge):
+    if not steps:
         return []
-    for name, table in (
-        ("critical_path", _path_table(model, pieces)),
-        ("slack", _slack_table(model)),
+    pod, parts = analyse(connection), stretches(steps)
+    doubts = Counter(stretches=len(parts) * (len(parts) > 1))
+    for tables, more in map_sessions(
+        connection, lambda own, number: _replay(own, steps, pod, parts, number), range(len(parts))
     ):
-        connection.from_arrow(table).insert_into(name)
-    return model.notes(pieces)
+        doubts += more
+        for name, table in tables.items():
+            connection.from_arrow(table).insert_into(name)
+    return notes_on(doubts)

@@ -2,13 +2,14 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tracekit.cluster import Cluster
 from tracekit.errors import StoreError
+from tracekit.places import driver_errors_as_os_errors, is_url, remove_tree
 from tracekit.schema import FORMAT_VERSION
 from tracekit.store.manifest import MANIFEST, Manifest, replace_text
 from tracekit.store.views_sql import init_script
@@ -18,17 +19,21 @@ _log = logging.getLogger("tracekit")
 
 
 class Catalog:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, memory_limit: int | None, cluster: Cluster | None) -> None:
+        """The last two are how work on the store is to be done."""
+        self.root, self.memory_limit, self.cluster = root, memory_limit, cluster
         self.runs_folder = root / "runs"
 
     def exists(self) -> bool:
         try:
-            version = json.loads((self.root / _MARKER).read_bytes())["format"]
+            with driver_errors_as_os_errors():
+                version = json.loads((self.root / _MARKER).read_bytes())["format"]
         except FileNotFoundError:
             return False
         except (OSError, ValueError, KeyError, TypeError) as error:
-            cause = error.strerror if isinstance(error, OSError) else f"{_MARKER} is damaged"
+            cause = (
+                error.strerror or error if isinstance(error, OSError) else f"{_MARKER} is damaged"
+            )
             raise StoreError(f"cannot read the store {self.root}: {cause}") from error
         if version != FORMAT_VERSION:
             raise StoreError(
@@ -38,7 +43,8 @@ class Catalog:
         return True
 
     def create(self) -> None:
-        taken = [name for name in ("runs", _INIT) if (self.root / name).exists()]
+        with self.writing():
+            taken = [name for name in ("runs", _INIT) if (self.root / name).exists()]
         if self.exists():
             return
         if taken:
@@ -47,40 +53,48 @@ class Catalog:
                 "Use another --store."
             )
         with self.writing(), suppress(FileExistsError):
-            self.root.mkdir(parents=True)
-            (self.root / ".gitignore").write_text("*\n")
+            if not is_url(self.root):
+                self.root.mkdir(parents=True)
+                (self.root / ".gitignore").write_text("*\n")
         with self.locked():
             replace_text(self.root / _MARKER, json.dumps({"format": FORMAT_VERSION}) + "\n")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         try:
-            yield
+            with driver_errors_as_os_errors():
+                yield
         except OSError as error:
             cause = error.strerror or error
             raise StoreError(f"cannot write to the store {self.root}: {cause}") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held for a moment to change which runs exist. Readers need no lock."""
+        """Held for a moment, on a disk, to change which runs exist. Readers need no lock."""
         from filelock import FileLock
 
-        with self.writing(), FileLock(self.root / ".lock"):
+        with self.writing(), nullcontext() if is_url(self.root) else FileLock(self.root / ".lock"):
             yield
 
     def folder(self, run: Manifest) -> Path:
         return self.runs_folder / run.id
 
+    def run_folders(self) -> list[Path]:
+        try:
+            return [path for path in self.runs_folder.iterdir() if is_url(path) or path.is_dir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
     def all_manifests(self) -> list[Manifest]:
         """Oldest first, with any that a replacement has not yet removed."""
         found = []
-        for path in self.runs_folder.glob(f"*/{MANIFEST}") if self.exists() else ():
+        for folder in self.run_folders() if self.exists() else ():
             try:
-                found.append(Manifest.read(path.parent))
+                found.append(Manifest.read(folder))
             except FileNotFoundError:
-                pass  # removed just now
+                pass  # unfinished, or removed just now
             except (OSError, ValueError, KeyError, TypeError):
-                _log.warning("%s cannot be read, so its run is left out", path)
+                _log.warning("%s cannot be read, so its run is left out", folder / MANIFEST)
         return sorted(found, key=lambda run: (run.sequence, run.id))
 
     def runs(self) -> list[Manifest]:
@@ -116,7 +130,7 @@ class Catalog:
         """The run ceases to exist with its manifest. Call it under the lock."""
         (self.folder(run) / MANIFEST).unlink(missing_ok=True)
         self.write_init()
-        shutil.rmtree(self.folder(run), ignore_errors=True)
+        remove_tree(self.folder(run))
 
     def write_init(self) -> None:
         replace_text(self.root / _INIT, self._init_text(self._current()))

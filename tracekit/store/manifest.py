@@ -1,10 +1,11 @@
 """What the store knows of a run without opening its tables."""
 
 import json
-import os
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Self
+
+from tracekit.places import replace_bytes
 
 MANIFEST = "manifest.json"
 
@@ -34,7 +35,5 @@ class Manifest:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """A reader sees the old text or the new, never a part. Call it under the store's lock."""
-    draft = path.with_name(f".{path.name}.new")
-    draft.write_text(text, encoding="utf-8", errors="replace")
-    os.replace(draft, path)
+    """Call it under the store's lock."""
+    replace_bytes(path, text.encode(errors="replace"))

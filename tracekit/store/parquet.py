@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tracekit.places import make_folder
 from tracekit.schema import TABLES, Column
 
 ROW_GROUP_ROWS = 122_880  # DuckDB's unit of work
@@ -51,17 +52,20 @@ class RunFiles:
         columns = TABLES[table].columns
         schema = pa.schema([(column.name, _TYPES[column.type]) for column in columns])
         integers = [column.name for column in columns if column.type in ("INTEGER", "BIGINT")]
-        (self._folder / table).mkdir(exist_ok=True)
-        with pq.ParquetWriter(
-            self._folder.absolute() / table / f"{part}.parquet",
-            schema,
-            compression="zstd",
-            use_dictionary=[column.name for column in columns if column.type == "VARCHAR"],
-            dictionary_pagesize_limit=64 << 20,
-            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-            write_statistics=[name for name in _INDEXED if name in schema.names],
-            store_schema=False,  # so that every reader sees plain strings
-        ) as writer:
+        make_folder(self._folder / table)
+        with (
+            (self._folder / table / f"{part}.parquet").open("wb") as file,
+            pq.ParquetWriter(
+                file,
+                schema,
+                compression="zstd",
+                use_dictionary=[column.name for column in columns if column.type == "VARCHAR"],
+                dictionary_pagesize_limit=64 << 20,
+                column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+                write_statistics=[name for name in _INDEXED if name in schema.names],
+                store_schema=False,  # so that every reader sees plain strings
+            ) as writer,
+        ):
             for group in row_groups:
                 if unknown := set(group) - set(schema.names):
                     raise KeyError(f"{table} has no column {unknown}")
@@ -84,7 +88,8 @@ class RunFiles:
 
     def complete(self) -> int:
         """Give every table a file, as a glob must match something. Returns the run's size."""
-        for table in TABLES:
-            if not (self._folder / table).exists():
-                self.write(table, "empty", [])
+        for table in TABLES.keys() - {
+            path.parent.name for path in self._folder.glob("*/*.parquet")
+        }:
+            self.write(table, "empty", [])
         return sum(path.stat().st_size for path in self._folder.glob("*/*.parquet"))

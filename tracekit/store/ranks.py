@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from enum import IntEnum
 from functools import partial
@@ -17,6 +16,7 @@ from tracekit.normalise.ranks import Window
 from tracekit.recording import Recording
 from tracekit.schema import TABLES, Activity, Kind, Pass, Role
 from tracekit.store.parquet import ROW_GROUP_ROWS, RunFiles
+from tracekit.threads import thread_pool
 
 _PART_ROWS = 2 * ROW_GROUP_ROWS  # a part is what one thread writes
 _CODES: dict[str, type[IntEnum]] = {
@@ -93,7 +93,7 @@ class RankWriter:
             for first in range(0, row_count(columns), _PART_ROWS):
                 groups = self._row_groups(recording, window, table, columns, first)
                 writes.append(partial(self._files.write, table, self._next_part(), groups))
-        with ThreadPoolExecutor(self._jobs) as pool:
+        with thread_pool(self._jobs) as pool:
             list(pool.map(lambda write: write(), writes))
 
         of_memory = [*recording.memory_segments, *recording.memory_failures]

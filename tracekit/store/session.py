@@ -1,18 +1,53 @@
 """A DuckDB connection in which a run's tables are views."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import fields
+from typing import TypeVar
 
 import duckdb
 
 from tracekit.diagnostics import Diagnostic
 from tracekit.engine import Connection, connect
-from tracekit.errors import StoreError
+from tracekit.errors import QueryError, StoreError
+from tracekit.memory_limit import limited
+from tracekit.places import filesystem, is_url
 from tracekit.schema import TABLES
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.store.views_sql import all_runs_views, run_views, set_root
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_NOT_THE_FILES = (
+    *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
+    *(duckdb.DataError, duckdb.InterruptException, duckdb.OutOfMemoryException),
+    duckdb.PermissionException,
+)
+_opened = ContextVar[tuple[Catalog, Manifest]]("opened")
+
+
+def _check_files(catalog: Catalog, runs: Iterable[Manifest], tables: Iterable[str]) -> None:
+    """After an error: if a run's own files cannot be read, say which run."""
+    for run in runs:
+        try:
+            with connect() as connection:
+                _define(connection, catalog, run_views(run, tables))
+                for table in tables:
+                    connection.execute(f"SELECT min(hash(COLUMNS(*))) FROM {table}").fetchall()
+        except (QueryError, OSError) as error:
+            raise StoreError(
+                f"the run {run.name!r} was removed or is damaged; ingest it again with --replace. "
+                + str(error).splitlines()[0]
+            ) from error
+
+
+def _define(connection: Connection, catalog: Catalog, views: list[str]) -> None:
+    if is_url(catalog.root):  # DuckDB's own reader of URLs is an extension to download
+        connection.register_filesystem(filesystem(catalog.root))
+    connection.execute("\n".join([set_root(catalog.root), *views]))
 
 
 @contextmanager
@@ -20,17 +55,34 @@ def open_session(
     catalog: Catalog, run: Manifest, tables: Iterable[str] = TABLES, all_runs: bool = False
 ) -> Iterator[Connection]:
     """Each view opens a file, so ask only for those that are needed."""
-    with connect() as connection:
-        try:
-            connection.execute("\n".join([set_root(catalog.root), *run_views(run, tables)]))
-        except duckdb.Error as error:
-            raise StoreError(
-                f"the run {run.name!r} was removed or is damaged; ingest it again with --replace. "
-                + str(error).splitlines()[0]
-            ) from error
-        if all_runs:
-            connection.execute("\n".join(all_runs_views(catalog.runs())))
-        yield connection
+    runs, token = catalog.runs() if all_runs else [], _opened.set((catalog, run))
+    try:
+        with limited(catalog.memory_limit), connect() as connection:
+            _define(
+                connection, catalog, run_views(run, tables) + (all_runs_views(runs) if runs else [])
+            )
+            yield connection
+    except (QueryError, OSError) as error:
+        if not isinstance(error.__cause__, _NOT_THE_FILES):
+            _check_files(catalog, [run, *(r for r in runs if r != run)], tables)
+        raise
+    finally:
+        _opened.reset(token)
+
+
+def map_sessions(
+    connection: Connection, work: Callable[[Connection, Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
+    """In turn in this session, or with a cluster, each in a session of its own on a worker."""
+    catalog, run = _opened.get()
+    if not catalog.cluster:
+        return (work(connection, item) for item in items)
+
+    def remotely(item: Item) -> Result:
+        with open_session(catalog, run) as own:
+            return work(own, item)
+
+    return catalog.cluster.map(remotely, items, lambda _: catalog.memory_limit or 1 << 30)
 
 
 def stored_diagnostics(connection: Connection, rank: int | None = None) -> list[Diagnostic]:

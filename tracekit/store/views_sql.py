@@ -4,6 +4,7 @@ import glob
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tracekit.places import is_url
 from tracekit.schema import TABLES
 from tracekit.store.manifest import MANIFEST, Manifest
 
@@ -24,7 +25,8 @@ def _view(schema: str, table: str, runs: Sequence[Manifest]) -> str:
 
 
 def set_root(root: Path) -> str:
-    return f"SET VARIABLE tracekit_store = {_quote(glob.escape(root.absolute().as_posix()))};"
+    text = str(root).rstrip("/") if is_url(root) else root.absolute().as_posix()
+    return f"SET VARIABLE tracekit_store = {_quote(glob.escape(text))};"
 
 
 def run_views(run: Manifest, tables: Iterable[str] = TABLES) -> list[str]:
@@ -54,7 +56,7 @@ def init_script(root: Path, current: Manifest | None, runs: Sequence[Manifest]) 
     if current:
         lines += [
             "SET autoinstall_known_extensions = false;",
-            _find_root(root.resolve(), current),
+            set_root(root) if is_url(root) else _find_root(root.resolve(), current),
             *run_views(current),
             *all_runs_views(runs),
         ]

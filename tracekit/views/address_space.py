@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tracekit.arrays import NO_ROW, Array
+from tracekit.arrays import NO_ROW, Array, GrowingColumns
 from tracekit.memory.estimates import guess_segments
 from tracekit.memory.history import NEVER, History, Segments
+from tracekit.memory_limit import expect
 from tracekit.views.allocators import Focus
-from tracekit.views.view import Row, exists, query
+from tracekit.views.view import Row, batches, exists, query
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 OWN = """rank = {rank} AND file_number = {file_number}
     AND device = getvariable('device') AND allocator = getvariable('allocator')"""
+_BYTES_PER_ROW = 200
 _POOL = ("stream", "pool", "private_pool", "is_expandable")
 
 
@@ -33,10 +35,13 @@ class AddressSpace:
 
 def load_columns(connection: "Connection", columns: str) -> list[Array]:
     """Of `history`, in its order. They must have no nulls."""
-    arrays = list(connection.execute(f"SELECT id, {columns} FROM history").fetchnumpy().values())
-    ids = np.asarray(arrays[0])
+    expect(_BYTES_PER_ROW * query(connection, "SELECT count(*) AS n FROM history")[0]["n"])
+    loaded = GrowingColumns()
+    for batch in batches(connection, f"SELECT id, {columns} FROM history"):
+        loaded.append({name: np.asarray(batch[name], np.int64) for name in batch.column_names})
+    ids = (arrays := list(loaded.finish().values()))[0]
     order = slice(None) if (ids[1:] > ids[:-1]).all() else np.argsort(ids)
-    return [np.asarray(array, np.int64)[order] for array in arrays]
+    return [array[order] for array in arrays]
 
 
 def _recorded_segments(rows: list[Row], ids: Array) -> tuple[Segments, list[Row]]:

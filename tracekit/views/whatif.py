@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tracekit.replay.changes import SCENARIOS, Change, change_of, named_edges, reweigh
-from tracekit.replay.model import Model
+from tracekit.replay.model import Model, notes_on, stretches
 from tracekit.replay.selectors import Scale
 from tracekit.results import Chart, Field
 from tracekit.schema import Kind
@@ -51,7 +51,7 @@ def _outcome(model: Model, changes: Sequence[Change], rank: int | None) -> Row:
     return figures | {
         "bound_by": next(iter(path), None),
         "path": path,
-        "notes": model.notes(pieces),
+        "notes": notes_on(model.doubts(pieces)),
     }
 
 
@@ -94,7 +94,13 @@ def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None
         frames = [
             name for (name,) in connection.execute(query).fetchall() if matches(patterns, name)
         ]
-        model = Model(connection, steps, analyse(connection), frames)
+        if is_excerpt := len(parts := stretches(steps)) > 1:
+            middle = parts[(len(parts) - 1) // 2]
+            steps = [step for step in steps if step["step"] in middle]
+            notes.append(
+                f"To fit the memory limit, only steps {middle[0]} to {middle[-1]} are replayed."
+            )
+        model = Model(connection, steps, analyse(connection), frames, is_excerpt)
         before = _outcome(model, [], rank)
         after = (
             _outcome(model, [change_of(model.graph, s) for s in scales], rank) if scales else before

@@ -18,6 +18,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from tracekit.errors import QueryError, TracekitError, UsageError
+from tracekit.memory_limit import spill_folder
 from tracekit.render.document import PAGE_ROWS
 from tracekit.render.page import page, report_data
 from tracekit.web import lookups
@@ -138,7 +139,10 @@ def _listen(host: str, port: int) -> socket.socket:
 def serve(store: "Store", host: str, port: int, on_ready: Callable[[str], None]) -> None:
     store.run()  # an empty store is most likely the wrong one
     token = secrets.token_urlsafe(24)
-    with _listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
+    with (
+        _listen(host, port) as listener,
+        tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as folder,
+    ):
         config = uvicorn.Config(
             Guard(_application(store, Path(folder)), host, token),
             log_level="error",

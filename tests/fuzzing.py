@@ -1,0 +1,122 @@
+"""Feeds each family of parsers damaged copies of real files. Each must read them or refuse them.
+
+NUMBA_BOUNDSCHECK=1 python tests/fuzzing.py FAMILY CPU_SECONDS [SEED]
+"""
+
+import itertools
+import pickle
+import random
+import re
+import sys
+import tempfile
+import time
+import traceback
+from functools import cache
+from pathlib import Path
+
+import scanning
+from support import CORPUS, FIXTURES, read_bytes
+
+from tracekit.normalise import normalise
+from tracekit.normalise.extent import settle_extent
+from tracekit.readers import ReadOptions, Unreadable, installed_readers
+
+PATTERNS = {
+    "chrome": ["*/*.json*", "python/*.trace.json.gz"],
+    "xplane": ["**/*.xplane.pb*"],
+    "tfprof": ["tensorflow/tfprof/*"],
+    "snapshot": [],
+    "text": [
+        *("python/*", "pytorch/printed/*", "tfjs/*", "mxnet/*.dumps.*"),
+        *("public/nsys-csv/*", "public/nsys-json*/*", "public/nvprof-text/*"),
+    ],
+}
+SPLINTERS = [b"\0", b"\xff" * 9, b"\x80" * 5, b"\n", b",", b'"', b"-", b"]", b"}", b" ", b"\x7f"]
+NUMBERS = [b"0", b"-1", b"1e999", b"9" * 19, b"9" * 400, b"nan", b"null", b"0.5", b'"x"', b"[]"]
+LARGEST_SEED = 60_000
+
+
+def snapshots():
+    frames = [{"filename": "train.py", "line": 3, "name": "forward"}]
+    block = {"size": 512, "requested_size": 9, "state": "active_allocated", "frames": frames}
+    segment = {"address": 4096, "total_size": 1024, "stream": 0, "segment_type": "small"}
+    segment["blocks"] = [block, block | {"state": "inactive"}]
+    actions = [("segment_alloc", 4096, 1024), ("alloc", 4096, 9), ("alloc", 4608, 9)]
+    actions += [("oom", 0, 4096), ("free_completed", 4608, 9)]
+    trace = [
+        {"action": action, "addr": at, "size": size, "stream": 0, "time_us": n, "frames": frames}
+        for n, (action, at, size) in enumerate(actions)
+    ]
+    return [pickle.dumps({"segments": [segment], "device_traces": [trace]}, n) for n in range(6)]
+
+
+@cache
+def seeds(family):
+    paths = (
+        p for root in (FIXTURES, CORPUS) for g in PATTERNS[family] for p in sorted(root.glob(g))
+    )
+    found = [
+        read_bytes(p) for p in paths if ".expected" not in p.name and p.stat().st_size < 50_000
+    ]
+    found = [
+        data[:LARGEST_SEED] for data in found if family != "xplane" or len(data) < LARGEST_SEED
+    ]
+    return found or snapshots()
+
+
+def mutant(data, chance):
+    data = bytearray(data)
+    for _ in range(chance.choice([1, 1, 2, 4, 20])):
+        at, other = (chance.randrange(len(data) + 1) for _ in range(2))
+        how = chance.randrange(8)
+        if how < 3:
+            data[at : at + 1] = chance.randbytes(1)
+        elif how < 5 and (number := re.compile(rb"\d[\d.]*").search(data, at)):
+            data[number.start() : number.end()] = chance.choice(NUMBERS)
+        else:
+            piece = chance.choice([b"", chance.choice(SPLINTERS), data[other : other + 60]])
+            data[at : at + chance.choice([0, len(piece), len(piece), 30, len(data)])] = piece
+    return bytes(data)
+
+
+def read(path):
+    """Whether it was read."""
+    try:
+        readers = (reader for reader in installed_readers() if not reader.takes_folders)
+        if reader := next((reader for reader in readers if reader.recognises(path)), None):
+            for recording in reader.read([path], ReadOptions(1, lambda count: None)):
+                settle_extent(recording)
+                normalise(recording, None, set(), 1)
+        return reader is not None
+    except Unreadable:
+        return False
+
+
+def cases(family, seed, path):
+    """Writes one case after another to the path."""
+    chance = random.Random(f"{family}{seed}")
+    for number in itertools.count():
+        path.write_bytes(mutant(chance.choice(seeds(family)), chance))
+        yield number
+
+
+def main(family, seconds, seed="0"):
+    folder, faults, began = Path(tempfile.mkdtemp(prefix="fuzz-")), set(), time.process_time()
+    for number in cases(family, seed, path := folder / "case"):
+        try:
+            read(path)
+            if family == "chrome":  # also in chunks, which must not change the result
+                scanning.fuzz(10, f"{seed}-{number}")
+        except Exception as error:
+            place = str(traceback.extract_tb(error.__traceback__)[-1])
+            if place not in faults:
+                faults.add(place)
+                print(path.rename(folder / f"fault{number}"), traceback.format_exc(-3), flush=True)
+        if time.process_time() - began > float(seconds):
+            print(f"{family}: {number + 1:,} cases, {len(faults)} faults")
+            return bool(faults)
+    return True
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,61 @@
+"""What an ingest sets aside between its tasks, and finds again if it is resumed."""
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tracekit.places import replace_bytes
+
+# Others may be able to write to the store, so loading must not run what they choose.
+_CLASSES = {
+    "collections": ("Counter",),
+    "numpy": ("dtype", "ndarray"),
+    "numpy._core.multiarray": ("_reconstruct", "scalar"),
+    "numpy._core.numeric": ("_frombuffer",),
+    "tracekit.diagnostics": ("Findings",),
+    "tracekit.normalise.duplicates": ("Contents",),
+    "tracekit.normalise.extent": ("Extent",),
+    "tracekit.normalise.ranks": ("Window",),
+    "tracekit.recording": ("Batch", "Fidelity", "Recording", "Track"),
+    "tracekit.strings": ("Strings",),
+    "tracekit.tasks": ("Read", "Written"),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name not in _CLASSES.get(module, ()):
+            raise OSError(f"an unfinished run holds a {module}.{name}, which no ingest wrote")
+        return super().find_class(module, name)
+
+
+def set_aside(path: Path, value: object) -> None:
+    """It is there only once it is whole. Arrays go apart, so that none is ever held twice."""
+    buffers: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    sizes = np.array([len(buffers), *(buffer.raw().nbytes for buffer in buffers)], np.int64)
+    if buffers:
+        with path.with_suffix(".arrays").open("wb") as file:
+            for buffer in buffers:
+                file.write(buffer.raw())
+    replace_bytes(path, sizes.tobytes() + rest)
+
+
+def take_up(path: Path) -> Any:
+    head = io.BytesIO(path.read_bytes())
+    (count,) = np.frombuffer(head.read(8), np.int64)
+    buffers = [np.empty(size, np.uint8) for size in np.frombuffer(head.read(8 * count), np.int64)]
+    if buffers:
+        with path.with_suffix(".arrays").open("rb") as file:
+            for buffer in buffers:
+                for start in range(0, len(buffer), step := 1 << 26):
+                    file.readinto(buffer[start : start + step].data)
+    return _Unpickler(head, buffers=buffers).load()
+
+
+def discard(path: Path) -> None:
+    for part in (path, path.with_suffix(".arrays")):
+        part.unlink(missing_ok=True)

@@ -1,0 +1,63 @@
+"""From `torch.profiler` straight into the store."""
+
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tracekit.api import Store, StrPath
+
+
+def _job_and_rank(own: str) -> tuple[str, int]:
+    """The first rank to ask names the job. It is no collective, so not every rank need profile."""
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return own, 0
+    agreed = distributed.distributed_c10d._get_default_store().compare_set("tracekit/job", "", own)
+    return agreed.decode(), distributed.get_rank()
+
+
+def _ingest(folder: Path, options: list[str]) -> None:
+    """The ranks take turns, and one whose files have been ingested meanwhile does nothing."""
+    from filelock import FileLock
+
+    with FileLock(folder / ".lock"):
+        traces, done = "\n".join(sorted(p.name for p in folder.glob("rank*"))), folder / ".ingested"
+        if done.exists() and done.read_text() == traces:
+            return
+        command = [sys.executable, "-m", "tracekit", "ingest", str(folder), "--replace", *options]
+        ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if ended.returncode:
+            logging.getLogger("tracekit").warning("%s was not ingested: %s", folder, ended.stderr)
+        else:
+            done.write_text(traces)
+
+
+def trace_handler(
+    run: str | None = None, *, store: Store | StrPath | None = None, folder: StrPath = "traces"
+) -> Callable[[Any], None]:
+    """For `torch.profiler.profile(on_trace_ready=...)`, on any number of ranks.
+
+    Each trace is saved below `folder`, which the ranks must share. A process in the background then
+    makes one run of all that the job has saved, and the program waits for that before it exits.
+    """
+    store = store if isinstance(store, Store) else Store(store)
+    root, own = Path(folder).absolute(), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    options = [f"--store={store.path}", *[f"--run={run}"] * (run is not None)]
+
+    def handle(profiler: Any) -> None:
+        job, rank = _job_and_rank(own)
+        (traces := root / job).mkdir(parents=True, exist_ok=True)
+        draft = traces / f".{socket.gethostname()}.{os.getpid()}.json"
+        profiler.export_chrome_trace(str(draft))
+        draft.replace(traces / f"rank{rank}.{time.time_ns()}.pt.trace.json")
+        threading.Thread(target=_ingest, args=(traces, options), daemon=False).start()
+
+    return handle
