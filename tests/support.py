@@ -1,12 +1,17 @@
 """Where the traces are, and how to write small ones."""
 
 import gzip
+import io
 import json
 import os
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+
+from tracekit.schema import TABLES
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
@@ -98,6 +103,16 @@ def findings(run):
 
 def op_rows(run, **options):
     return {row["name"]: row for row in run.report("op", **options).tables["ops"].to_dicts()}
+
+
+def all_rows(run, *but):
+    """Every stored table."""
+    files = {name: sorted((run.path / name).iterdir()) for name in TABLES if name not in but}
+    read = {
+        name: [pq.read_table(io.BytesIO(p.read_bytes())) for p in own]
+        for name, own in files.items()
+    }
+    return {name: pa.concat_tables(parts).to_pydict() for name, parts in read.items()}
 
 
 def snapshot(folder):

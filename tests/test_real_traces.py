@@ -8,7 +8,8 @@ from tracekit.schema import ACTIVITIES
 OWN = [
     path
     for path in sorted(FIXTURES.glob("*/**/*.*"))
-    if ".expected" not in path.name and not {"scripts", "pairs", "store"} & {*path.parts[-4:]}
+    if ".expected" not in path.name
+    and path.relative_to(FIXTURES).parts[0] not in ("scripts", "pairs", "store")
 ]
 SHARED = corpus(
     "public/kineto/*",

@@ -1,5 +1,6 @@
 """Array types, and a table of equally long numpy columns."""
 
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import IO, Any, TypeAlias
 
@@ -82,7 +83,9 @@ class GrowingColumns:
 
     def _padded(self, name: str) -> bytearray | IO[bytes]:
         if name not in self._buffers:
-            self._buffers[name] = spill_file() if is_spilling() else bytearray()
+            self._buffers[name] = made = spill_file() if is_spilling() else bytearray()
+            if not isinstance(made, bytearray):
+                weakref.finalize(self, made.close)  # reading may fail
         buffer = self._buffers[name]
         size = len(buffer) if isinstance(buffer, bytearray) else buffer.tell()
         if absent := self._rows - size // self._types[name].itemsize:

@@ -2,9 +2,11 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeVar
 
 from tracekit.errors import TracekitError, UsageError
@@ -12,7 +14,7 @@ from tracekit.errors import TracekitError, UsageError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_RETRIES = 5
+_RETRIES, _TASKS_PER_CORE = 5, 4
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Cluster:
             ray.shutdown()
 
     def map(
-        self, work: Callable[[Item], Result], items: Sequence[Item], bytes_of: Callable[[Item], int]
+        self, work: Callable[[Item], Result], items: Sequence[Item], memory_bytes: int
     ) -> Iterator[Result]:
         """Ray runs a task again when its worker or node is lost, so `work` must bear that."""
 
@@ -65,22 +67,22 @@ class Cluster:
                 return error
 
         with self.connected() as ray:
-            task = ray.remote(max_retries=_RETRIES)(attempt)
             most = int(max(node["Resources"].get("memory", 0) for node in ray.nodes()))
-            started = [
-                task.options(memory=min(bytes_of(item), most)).remote(item) for item in items
-            ]
+            task = ray.remote(max_retries=_RETRIES, memory=min(memory_bytes, most))(attempt)
+            waiting = map(task.remote, items)
+            started = deque(
+                islice(waiting, _TASKS_PER_CORE * int(ray.cluster_resources().get("CPU", 0) + 1))
+            )
             try:
-                for reference in started:
-                    if isinstance(result := ray.get(reference), Exception):
+                while started:
+                    if isinstance(result := ray.get(started.popleft()), Exception):
+                        # The caller is about to remove what these write.
+                        ray.wait([*started], num_returns=len(started))
                         raise result
+                    started.extend(islice(waiting, 1))
                     yield result
             except ray.exceptions.RayError as error:
                 raise ClusterError(f"a Ray task failed: {str(error).strip()}") from error
-            finally:
-                for reference in started:
-                    ray.cancel(reference)
-                ray.wait(started, num_returns=len(started), timeout=60)
 
 
 class ClusterError(TracekitError):

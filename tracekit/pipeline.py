@@ -118,9 +118,7 @@ class Pipeline:
         if self._cluster:
             remote, need, results = replace(self._settings, jobs=1), self._need, []
             need = min(PROGRAM_BYTES + need, remote.memory_limit or 2**62)
-            for result in self._cluster.map(
-                lambda call: task(*call, remote), calls, lambda _: need
-            ):
+            for result in self._cluster.map(lambda call: task(*call, remote), calls, need):
                 results.append(result)
                 self._advance(self._total_bytes / 2 / len(calls))
             return results

@@ -37,9 +37,8 @@ def find_remote(url: Path, folder: Path) -> tuple[list[Source], list[Diagnostic]
 
     def copy_head(key: str) -> None:
         (path := _local(folder, key)).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(
-            filesystem(url).cat_file(key, 0, _HEAD_BYTES) if found[key]["size"] else b""
-        )
+        part = (0, _HEAD_BYTES) if int(str(found[key]["size"])) > _HEAD_BYTES else ()
+        path.write_bytes(filesystem(url).cat_file(key, *part))
 
     def as_url(text: object) -> str:
         return str(text).replace(f"{folder}/", prefix)

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 
-BYTES_PER_EVENT = 650
-_SHARE_OF_LIMIT, _FEWEST_STEPS = 0.35, 2
+BYTES_PER_EVENT = 800
+_SHARE_OF_LIMIT, _FEWEST_STEPS = 0.3, 2
 
 
 def stretches(steps: Sequence[Row]) -> list[list[int]]:

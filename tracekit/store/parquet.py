@@ -88,8 +88,8 @@ class RunFiles:
 
     def complete(self) -> int:
         """Give every table a file, as a glob must match something. Returns the run's size."""
-        for table in TABLES.keys() - {
-            path.parent.name for path in self._folder.glob("*/*.parquet")
-        }:
+        # An ingest that was killed may have left half of one.
+        parts = (path for path in self._folder.glob("*/*.parquet") if path.stem != "empty")
+        for table in TABLES.keys() - {path.parent.name for path in parts}:
             self.write(table, "empty", [])
         return sum(path.stat().st_size for path in self._folder.glob("*/*.parquet"))

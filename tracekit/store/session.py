@@ -82,7 +82,7 @@ def map_sessions(
         with open_session(catalog, run) as own:
             return work(own, item)
 
-    return catalog.cluster.map(remotely, items, lambda _: catalog.memory_limit or 1 << 30)
+    return catalog.cluster.map(remotely, items, catalog.memory_limit or 1 << 30)
 
 
 def stored_diagnostics(connection: Connection, rank: int | None = None) -> list[Diagnostic]:

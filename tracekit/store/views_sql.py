@@ -1,6 +1,7 @@
 """The SQL that presents a store's Parquet files as tables."""
 
 import glob
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def _view(schema: str, table: str, runs: Sequence[Manifest]) -> str:
 
 def set_root(root: Path) -> str:
     text = str(root).rstrip("/") if is_url(root) else root.absolute().as_posix()
+    text = os.fsencode(text).decode(errors="replace")  # DuckDB's paths are UTF-8 in any locale
     return f"SET VARIABLE tracekit_store = {_quote(glob.escape(text))};"
 
 

@@ -1,0 +1,113 @@
+import gzip
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import zstandard
+from snapshots import Allocator
+from support import CNN, FIXTURES, GPU_JOB, all_rows, notes, rows, table
+
+import tracekit
+from tracekit import memory_limit
+from tracekit.kernels import arena
+from tracekit.replay import model
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux spills")
+
+
+def many_ops(count):
+    spans = (f'{{"ph":"X","name":"n{n % 7}","ts":{n},"dur":{2 - n % 2}}}' for n in range(count))
+    return f"[{','.join(spans)}]".encode()
+
+
+@on_linux
+@pytest.mark.parametrize("files", [1, 2])
+def test_an_ingest_that_spills_gives_the_same_tables(files, store, save, monkeypatch):
+    paths = [save(many_ops(150_000 + n), f"rank{n}.json") for n in range(files)]
+    usual = store.ingest(*paths, run="a")
+    monkeypatch.setattr(memory_limit, "PROGRAM_BYTES", 499 * 10**6)
+    used, spill_file = [], memory_limit.spill_file
+    monkeypatch.setattr("tracekit.arrays.spill_file", lambda: used.append(1) or spill_file())
+    spilled = tracekit.Store("other", memory_limit="500MB").ingest(*paths, run="a")
+    assert used
+    monkeypatch.undo()
+    assert all_rows(spilled) == all_rows(usual)
+
+
+@on_linux
+def test_arrays_far_beyond_the_limit_keep_their_values_and_stay_within_it():
+    script = """if True:
+        import numpy as np
+        from tracekit.memory_limit import expect, limited
+        with limited(600 * 10**6):
+            expect(10**10)
+            arrays = [np.full(5_000_000, n) for n in range(30)]
+            del arrays[3]
+            assert not np.zeros(5_000_000).any()
+            arrays[0].resize(9_000_000, refcheck=False)
+            assert [int(a.mean()) for a in arrays] == [n for n in range(30) if n != 3]
+        print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) * 1024 < 600 * 10**6
+
+
+def test_blocks_take_the_first_gap_that_fits():
+    state, chance, taken = np.zeros(arena.STATE_WORDS, np.int64), random.Random(0), {}
+    state[arena.CAPACITY] = 40 * 4096
+    for _ in range(300):
+        if taken and chance.random() < 0.45:
+            arena.release_block(state, 4096 * (start := chance.choice([*taken])))
+            del taken[start]
+            continue
+        pages, used = chance.randint(1, 6), {page for own in taken.values() for page in own}
+        free = (at for at in range(41 - pages) if used.isdisjoint(range(at, at + pages)))
+        if (start := next(free, None)) is not None:
+            taken[start] = range(start, start + pages)
+        assert arena.take_block(state, pages * 4096 - 9) == (-1 if start is None else start * 4096)
+
+
+@pytest.mark.parametrize("trace", ["pairs/three_ranks/before", "pairs/teacher_halved/before"])
+def test_a_path_in_stretches_is_the_path_of_the_whole(trace, store, monkeypatch):
+    run = store.ingest(FIXTURES / trace)
+    query = "SELECT step, rank, name, start_ns, dur_ns FROM critical_path ORDER BY start_ns"
+    whole = rows(run, query), rows(run, "SELECT count(*) FROM slack WHERE step IS NOT NULL")
+    monkeypatch.setattr(model, "_SHARE_OF_LIMIT", 0)
+    assert (rows(run, query), rows(run, "SELECT count(step) FROM slack")) == whole
+    assert "in 3 stretches" in notes(run, "critical-path")
+    assert "only steps 6 to 7" in " ".join(run.whatif().notes)
+
+
+def test_a_query_gets_its_share_of_the_limit(ingest, cli):
+    ingest(GPU_JOB)
+    hungry = "SELECT len(list(range)) FROM range(300_000_000)"
+    result = cli("sql", hungry, "--memory-limit", "500MB")
+    assert result.status == 1
+    assert "Raise --memory-limit" in result.err
+    assert cli("report", "--memory-limit", "1MB").status == 2
+    assert cli("report", "--memory-limit", "lots").status == 2
+
+
+def test_a_snapshot_that_would_not_fit_is_refused_before_it_is_loaded(save, cli, store):
+    (allocator := Allocator()).allocate(512)
+    path = save(allocator.dumps() + bytes(40 << 20), "big.pickle")
+    result = cli("ingest", path, "--memory-limit", "500MB")
+    assert (result.status, store.path.exists()) == (1, False)
+    assert "big.pickle: this format must be loaded whole" in result.err
+    assert table(store.ingest(path), "memory")[0]["peak_bytes"] == 512
+
+
+def test_a_cgroup_above_the_own_one_limits_it_too(save, tmp_path):
+    membership = save(b"4:memory:/job\n1:cpu:/job\n0::/pod/own\n", "cgroup")
+    save(b"max\n", "groups/pod/own/memory.max")
+    save(b"700\n", "groups/pod/memory.max")
+    save(b"900\n", "groups/memory/job/memory.limit_in_bytes")
+    assert list(memory_limit._cgroup_limits(membership, tmp_path / "groups")) == [900, 700]
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_a_file_that_expands_without_end_is_refused(compress, save, cli):
+    bomb = compress(b'[{"ph":"X","name":"a","ts":0,"dur":1},') + compress(b" " * 10**7) * 3000
+    result = cli("ingest", save(bomb), CNN, "--memory-limit", "1GB")
+    assert result.status == 1
+    assert "expands over 500 times" in result.err

@@ -1,0 +1,109 @@
+"""Against SeaweedFS, a real S3 server, on loopback."""
+
+import json
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+from support import CNN, FIXTURES, TIMELINE, all_rows, column, findings, op, program
+
+import tracekit
+
+GROUPS = FIXTURES / "pytorch/groups"
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [one.getsockname()[1] for one in sockets]
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    weed, folder = program("weed"), tmp_path_factory.mktemp("s3")
+    fsspec = pytest.importorskip("fsspec")
+    user = {"name": "test", "credentials": [{"accessKey": "key", "secretKey": "secret"}]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user | {"actions": ["Admin"]}]}))
+    names = [
+        f"{part}.port{kind}"
+        for kind in ("", ".grpc")
+        for part in ("s3", "master", "volume", "filer")
+    ]
+    ports = free_ports(len(names))
+    command = [weed, "server", "-s3", "-s3.config=s3.json", "-dir=.", "-ip=127.0.0.1"]
+    command += ["-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-master.telemetry=false"]
+    command += ["-s3.port.iceberg=0", *(f"-{n}={p}" for n, p in zip(names, ports, strict=True))]
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server,
+    ):
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports[0]}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "key")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        try:
+            for _ in range(600):
+                with suppress(OSError), socket.create_connection(("127.0.0.1", ports[0])):
+                    break
+                time.sleep(0.1)
+            (system := fsspec.filesystem("s3", use_listings_cache=False)).mkdir("bucket")
+            yield system
+        finally:
+            server.kill()
+
+
+def test_a_store_and_its_inputs_in_a_bucket_give_the_same_tables(s3, store, cli):
+    s3.put(str(GROUPS), "bucket/logs/groups", recursive=True)
+    s3.pipe("bucket/logs/groups/notes.txt", b"hello")
+    remote = tracekit.Store("s3://bucket/store")
+    run, local = remote.ingest("s3://bucket/logs/groups"), store.ingest(GROUPS)
+    assert run.name == "groups"
+    assert all_rows(run, "sources", "diagnostics") == all_rows(local, "sources", "diagnostics")
+    assert column(run, "SELECT min(source) FROM sources") == [
+        "s3://bucket/logs/groups/rank0.json.gz"
+    ]
+    assert findings(run)["skipped_file"] == 1
+    assert remote.ingest("s3://bucket/logs/groups/").path == run.path
+    assert not s3.glob("bucket/store/runs/*/pending/*")
+
+    assert cli("ingest", TIMELINE, "--store", "s3://bucket/store").status == 0
+    assert "TopKV2" in cli("report", "--view", "op", "--store", "s3://bucket/store").out
+    assert column(run, "SELECT count(*) FROM all_runs.runs") == [2]
+    remote.remove("groups")
+    assert [run.name for run in remote.runs()] == ["timeline"]
+    assert not s3.glob("bucket/store/runs/groups*/**")
+
+
+def test_a_large_object_is_read_whole_and_again_once_it_changes(s3, store, save):
+    for count in (30_000, 30_001):
+        s3.put(str(save([op("a", n, 1) for n in range(count)])), "bucket/large/trace.json")
+        run = store.ingest("s3://bucket/large/*.json")
+        assert column(run, "SELECT count(*) FROM events") == [count]
+
+
+def test_ingests_at_the_same_time_all_keep_their_runs(s3, save):
+    traces = [save([op("a", 0, n)], f"{n}/trace.json") for n in range(3)]
+    (remote := tracekit.Store("s3://bucket/shared")).ingest(CNN)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(remote.ingest, traces))
+    assert sorted(run.name for run in remote.runs()) == ["cnn", "trace", "trace-2", "trace-3"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["s3://bucket/nothing"], "s3://bucket/nothing: there is no such object"),
+        (["s3://bucket/odd.txt"], "s3://bucket/odd.txt: unknown format"),
+        (["nope://bucket/x"], "fsspec driver"),
+    ],
+)
+def test_a_bad_url_is_named(s3, cli, arguments, message):
+    s3.pipe("bucket/odd.txt", b"hello")
+    result = cli("ingest", *arguments)
+    assert result.status == 1
+    assert message in result.err
