@@ -47,7 +47,8 @@ def heading(text: str) -> list[str]:
 
 def row(case: Case, against: Case | None = None, target: str = "") -> list[str]:
     ratio = f"{case.seconds / against.seconds:.2f}" if against else ""
-    return [case.label, f"{case.seconds:.2f}", f"{case.peak_bytes / 1e9:.2f}", ratio, target]
+    seconds, peak = f"{case.seconds:.{2 + (case.seconds < 0.2)}f}", f"{case.peak_bytes / 1e9:.2f}"
+    return [case.label, seconds, peak if case.peak_bytes else "", ratio, target]
 
 
 def warm_up(folder: Path) -> None:

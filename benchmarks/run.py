@@ -8,9 +8,9 @@ from analyses import memory, path
 from formats import chrome, nsight, xplane
 from jobs import HERE, warm_up
 from measure import describe_machine, markdown_table
-from scale import pod
+from scale import large, pod
 
-SUITES = {suite.__name__: suite for suite in (chrome, nsight, xplane, memory, path, pod)}
+SUITES = {suite.__name__: suite for suite in (chrome, nsight, xplane, memory, path, pod, large)}
 HEADER = ["Work", "Seconds", "Peak GB", "Time ratio", "Target"]
 PACKAGES = [
     "tracekit",

@@ -1,17 +1,132 @@
 """Many ranks, and very large files."""
 
+import json
+import shutil
+import subprocess
+import time
 from pathlib import Path
+from urllib.request import urlopen
 
-from jobs import Rows, heading, main_job, row, tile, view_case
-from measure import run_rounds
+from isal import igzip
+from jobs import TRACEKIT, Rows, heading, main_job, row, tile, view_case
+from measure import Case, run_rounds
+
+DDP = "corpus/public/kineto/ddp_collective_args_a100.pt.trace.json.gz"
+COPIES = {"500 MB": 52, "5 GB": 520}
+RANK_COPIES = 11  # about 10 MB
+LIMIT = ("--memory-limit", "2GB")
+VIEWS = ("overview", "op", "critical-path")
 
 
 def pod(shared: Path, folder: Path, rounds: int) -> Rows:
     sources = sorted((shared / "corpus/public/kineto/dlrm_8rank_v100").iterdir())
     (ranks := folder / "ranks").mkdir()
     for rank in range(256):
-        tile(shared, sources[rank % 8], ranks / f"{rank}.json", 4, "--rank", str(rank))
-    ingest = main_job("tracekit: ingest of 256 ranks", ranks, folder / "store", views=())
-    views = [view_case(view, folder / "store") for view in ("pod", "overview", "op")]
-    run_rounds([ingest, *views], rounds)
-    return [heading("256 ranks"), *(row(case, ingest) for case in (ingest, *views))]
+        tile(shared, sources[rank % 8], ranks / f"{rank}.json", RANK_COPIES, "--rank", str(rank))
+    whole = tile(shared, sources[0], folder / "whole.json", 256 * RANK_COPIES)
+    sizes = [sum(path.stat().st_size for path in files) for files in ([whole], ranks.iterdir())]
+    one = main_job(
+        f"tracekit: ingest of one file, {sizes[0] / 1e9:.2f} GB", whole, folder / "one", views=()
+    )
+    many = main_job(
+        f"tracekit: ingest of 256 ranks, {sizes[1] / 1e9:.2f} GB", ranks, folder / "many", views=()
+    )
+    views = [view_case(view, folder / "many") for view in ("pod", "overview", "op")]
+    run_rounds([one, many, *views], rounds)
+    targets = ("below 0.1", "below 0.1", "")
+    return [
+        heading("Many ranks"),
+        row(one, one),
+        row(many, one, f"{1.5 * sizes[1] / sizes[0]:.2f} at most"),
+        *(row(case, many, target) for case, target in zip(views, targets, strict=True)),
+    ]
+
+
+def timeline_requests(store: Path) -> dict[str, Case]:
+    """Every row at once, 1,500 pixels wide, at new places each time."""
+    command = [TRACEKIT, "serve", "--port", "0", "--store", store, *LIMIT]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            base, token = server.stdout.readline().strip().split("?")
+
+            def ask(route: str, query: str = ""):
+                began = time.perf_counter()
+                with urlopen(f"{base}api/{route}?{token}&run=trace&{query}") as response:
+                    text = response.read()
+                return time.perf_counter() - began, json.loads(text)
+
+            surveying, outline = ask("tracks")
+            keys = ",".join(r["key"] for section in outline["sections"] for r in section["rows"])
+
+            def request(start: float, length: float) -> float:
+                window = f"start={int(start)}&end={int(start + length)}"
+                return ask("slices", f"rows={keys}&pixels=1500&{window}")[0]
+
+            end = outline["end"]
+            times = {"first opening": [surveying + request(0, end)]}
+            for zoom, length in {
+                "all": 0.99 * end,
+                "10 s": 1e10,
+                "200 ms": 2e8,
+                "1 ms": 1e6,
+            }.items():
+                times[zoom] = [request(n / 21 * (end - length), length) for n in range(21)]
+        finally:
+            server.terminate()
+    return {name: Case(f"timeline, {name}", [], times=found) for name, found in times.items()}
+
+
+def large(shared: Path, folder: Path, rounds: int) -> Rows:
+    """The 5 GB trace is timed once."""
+    cases: dict[str, dict[str, Case]] = {}
+    for size, copies in COPIES.items():
+        trace, store = tile(shared, shared / DDP, folder / "trace.json", copies), folder / size
+        with trace.open("rb") as plain, igzip.open(gz := folder / "trace.json.gz", "wb") as packed:
+            shutil.copyfileobj(plain, packed)
+        own = cases[size] = {}
+        for name, path in (("ingest, gzipped", gz), ("ingest", trace)):
+            own[name] = main_job(name, path, store, views=())
+            own[name].commands[0] += LIMIT
+        own |= {view: view_case(view, store, *LIMIT) for view in VIEWS}
+        if size == "500 MB":  # compile what spills, and what the path needs
+            warming = [
+                TRACEKIT,
+                "report",
+                trace,
+                "--view",
+                "critical-path",
+                "--store",
+                folder / "small",
+            ]
+            subprocess.run([*warming, "--memory-limit", "1GB"], check=True, capture_output=True)
+        run_rounds(list(own.values()), rounds if size == "500 MB" else 1)
+        own |= timeline_requests(store)
+
+    page = Case(
+        "",
+        [
+            [
+                TRACEKIT,
+                "report",
+                "--format",
+                "html",
+                "--output",
+                folder / "page.html",
+                "--store",
+                folder / "500 MB",
+            ]
+        ],
+    )
+    page.run()
+    page.label = (
+        f"The HTML page of 500 MB, which has {(folder / 'page.html').stat().st_size / 1e6:.1f} MB"
+    )
+    rows = [heading("Ten times the size, with `--memory-limit 2GB`")]
+    for name, small in cases["500 MB"].items():
+        big, target = (
+            cases["5 GB"][name],
+            "12 at most, in 2 GB" if small.commands else "2 at most, and 0.1 s",
+        )
+        small.label, big.label = f"500 MB: {small.label}", f"5 GB: {big.label}"
+        rows += [row(small, small), row(big, small, "" if name == "first opening" else target)]
+    return [*rows, row(page, None, "below 10 MB")]

@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracekit.arrays import NO_ROW
 from tracekit.readers import Unreadable
@@ -11,7 +14,7 @@ from tracekit.schema import Pass, Role
 from ..call_tree import CallTree
 from .unpickle import REPEATED
 
-_LONGEST_TEXT = 500
+_LONGEST_TEXT, _BATCH, _WORD = 500, 256, np.dtype(object).itemsize
 _OP = re.compile(r"at::_ops::(\w+?)(?:_[A-Z]\w*)?::(?:call|redispatch)")
 _PASSES = {
     r"/optim/\w+\.py": Pass.OPTIMIZER,
@@ -40,7 +43,7 @@ class Sites:
         self._frames_left = most_frames
         self.tree = CallTree()
         self.sites = [Site(NO_ROW, None, Pass.NONE, Role.NONE)]
-        self._by_frames: dict[tuple[int, ...], int] = {(): 0}
+        self._by_frames: dict[bytes, int] = {b"": 0}
         self._by_names: dict[tuple[str, ...], int] = {(): 0}
         self._names: dict[int, str] = {}
 
@@ -65,15 +68,20 @@ class Sites:
 
     def numbers(self, stacks: Iterable[Any]) -> list[int]:
         """Each list of frames as an index into `sites`. Frames are mostly shared objects."""
-        known, numbers = self._by_frames, []
-        for frames in stacks:
-            self._frames_left -= len(frames)
+        known, numbers, rest = self._by_frames, [], iter(stacks)
+        while batch := list(islice(rest, _BATCH)):
+            ends = list(accumulate(map(len, batch)))
+            self._frames_left -= ends[-1]
             if self._frames_left < 0:
                 raise Unreadable(REPEATED)
-            if (number := known.get(key := tuple(map(id, frames)))) is None:
-                names = tuple(map(self._name, frames))
-                number = known[key] = self._by_names.setdefault(names, len(self.sites))
-                if number == len(self.sites):
-                    self.sites.append(self._describe(names))
-            numbers.append(number)
+            # The bytes of an array of objects are their addresses, which is twice as quick as id().
+            addresses = np.fromiter(chain.from_iterable(batch), object, ends[-1]).tobytes()
+            for frames, end in zip(batch, ends, strict=True):
+                key = addresses[_WORD * (end - len(frames)) : _WORD * end]
+                if (number := known.get(key)) is None:
+                    names = tuple(map(self._name, frames))
+                    number = known[key] = self._by_names.setdefault(names, len(self.sites))
+                    if number == len(self.sites):
+                        self.sites.append(self._describe(names))
+                numbers.append(number)
         return numbers

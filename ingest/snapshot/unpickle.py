@@ -3,6 +3,7 @@
 import io
 import pickle
 import pickletools
+from concurrent.futures import Executor, wait
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tracekit.arrays import Array, Bytes
 from tracekit.kernels.jit import helper, kernel
 from tracekit.readers import Unreadable
+from tracekit.threads import thread_pool
 
 from . import names_code
 
@@ -67,14 +69,16 @@ def _argument(data: Bytes, at: int, length: int) -> tuple[int, int]:
 
 
 @kernel
-def check_opcodes(data: Bytes, table: Array, stack: Array, memo: Array) -> int:
+def check_opcodes(data: Bytes, table: Array, stack: Array, memo: Array, checked: Array) -> int:
     """Finds what would make the unpickler itself hang, crash or allocate without bound.
 
     Hashing a key costs its weight: 1, and for a tuple that of all within it. A mark weighs 0.
+    `checked` shows another thread how many bytes have been found sound.
     """
     at = depth = memoized = 0
     while at < len(data):
         opcode, began = table[data[at]], at
+        checked[0] = at
         action, pops, weight = opcode[_ACTION], opcode[_POPS], 1
         at, value = _argument(data, at + 1, opcode[_ARGUMENT])
         if at > len(data) or action == _STOP or action == _UNKNOWN:
@@ -107,13 +111,33 @@ class _PlainUnpickler(pickle.Unpickler):
         raise names_code(f"{module}.{name}")
 
 
+class _CheckedBytes(io.RawIOBase):
+    """Gives the unpickler no byte that the check, running ahead on another core, has not passed."""
+
+    def __init__(self, data: bytes, pool: Executor) -> None:
+        stack, memo = np.zeros(_DEEPEST_STACK, np.int16), np.zeros(2 * len(data) + 2, np.int16)
+        self._data, self._checked = io.BytesIO(data), np.zeros(1, np.int64)
+        arrays = np.frombuffer(data, np.uint8), _opcodes(), stack, memo, self._checked
+        self.fault = pool.submit(check_opcodes, *arrays)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while self._checked[0] < self._data.tell() + len(buffer) and not self.fault.done():
+            wait([self.fault], 0.002)
+        if self.fault.done() and self.fault.result():
+            raise Unreadable(_FAULTS[self.fault.result()])
+        return self._data.readinto(buffer)
+
+
 def load_plain(data: bytes) -> Any:
-    stack, memo = np.zeros(_DEEPEST_STACK, np.int16), np.zeros(2 * len(data) + 2, np.int16)
-    if fault := check_opcodes(np.frombuffer(data, np.uint8), _opcodes(), stack, memo):
-        raise Unreadable(_FAULTS[fault])
-    try:
-        return _PlainUnpickler(io.BytesIO(data)).load()
-    except Unreadable:
-        raise
-    except Exception as error:  # the documentation allows the unpickler any exception
-        raise Unreadable(f"{_FAULTS[_CORRUPT]}: {error!s:.200}") from error
+    with thread_pool(1) as pool:
+        checked = _CheckedBytes(data, pool)
+        try:
+            return _PlainUnpickler(io.BufferedReader(checked, 1 << 18)).load()
+        except Unreadable:
+            raise
+        except Exception as error:  # the documentation allows the unpickler any exception
+            cause = _FAULTS.get(checked.fault.result(), f"{_FAULTS[_CORRUPT]}: {error!s:.200}")
+            raise Unreadable(cause) from error
