@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, Columns, select
+from tracekit.arrays import MISSING, NO_ROW, Array, Columns, GrowingColumns, select
 from tracekit.diagnostics import Findings
 from tracekit.kernels.allocations import UNALLOCATED
 from tracekit.kernels.caching import ROUNDING, SMALL_SIZE
@@ -20,6 +20,7 @@ from .stacks import Sites
 _OTHER, _ALLOC, _FREE, _SEGMENT, _FAILURE = range(5)
 _ACTIONS = {"alloc": _ALLOC, "free_completed": _FREE, "free": _FREE, "oom": _FAILURE}
 _ACTIONS |= dict.fromkeys((*RESERVES, *RELEASES), _SEGMENT)
+_BATCH = 1024
 _BLOCK_COLUMNS = ("address", "size_bytes", "requested_bytes", "stream", "site")
 
 
@@ -72,10 +73,22 @@ def _history_rows(entries: list[Entry], is_alloc: Array, sites: Sites) -> Column
     rows["site"][is_alloc] = sites.numbers(entry.get("frames") or () for entry in allocations)
     rows["start"] = np.full(len(entries), MISSING)
     if entries and "time_us" in entries[0]:
-        # Threads take the time before the lock, so it may step back a little.
-        micros = np.minimum(_column(entries, "time_us"), NEVER // 1000)
-        rows["start"] = np.maximum.accumulate(micros) * 1000
+        rows["start"] = np.minimum(_column(entries, "time_us"), NEVER // 1000) * 1000
     return rows
+
+
+def _read_history(trace: list[Entry], sites: Sites) -> tuple[Array, Columns]:
+    """Each entry's action, and the rows. A batch stays in the cache for all its columns."""
+    actions, rows = np.empty(len(trace), np.uint8), GrowingColumns()
+    for first in range(0, len(trace) + 1, _BATCH):
+        batch, own = trace[first : first + _BATCH], actions[first : first + _BATCH]
+        own[:] = list(map(_ACTIONS.get, map(itemgetter("action"), batch), repeat(_OTHER)))
+        is_row = (own == _ALLOC) | (own == _FREE)
+        entries = list(compress(batch, is_row.tolist()))
+        rows.append(_history_rows(entries, own[is_row] == _ALLOC, sites))
+    found = rows.finish()
+    # Threads take the time before the lock, so it may step back a little.
+    return actions, found | {"start": np.maximum.accumulate(found["start"])}
 
 
 def _with_initial_blocks(rows: Columns, final: Columns, findings: Findings) -> tuple[Columns, int]:
@@ -122,12 +135,9 @@ def _settle(rows: Columns, ranges: list[Range]) -> None:
 def read_device(
     segments: list[Entry], trace: list[Entry], sites: Sites, findings: Findings
 ) -> Device:
-    named = map(itemgetter("action"), trace)
-    actions = np.fromiter(map(_ACTIONS.get, named, repeat(_OTHER)), np.uint8, len(trace))
-    is_row = (actions == _ALLOC) | (actions == _FREE)
     final, totals = _final_blocks(segments, sites)
-    entries = list(compress(trace, is_row.tolist()))
-    rows = _history_rows(entries, actions[is_row] == _ALLOC, sites)
+    actions, rows = _read_history(trace, sites)
+    is_row = (actions == _ALLOC) | (actions == _FREE)
     rows, initial = _with_initial_blocks(rows, final, findings)
     rows["is_initial"] = np.arange(len(rows["address"])) < initial
 
