@@ -6,7 +6,6 @@ NUMBA_BOUNDSCHECK=1 python tests/scanning.py ROUNDS [SEED]
 import io
 import json
 import random
-import sys
 
 from tracekit.ingest.chrome.chunks import scan_stream
 from tracekit.ingest.chrome.collect import collect
@@ -101,7 +100,3 @@ def fuzz(rounds, seed):
         except Exception as error:
             error.add_note(f"check{case!r}")
             raise
-
-
-if __name__ == "__main__":
-    fuzz(int(sys.argv[1]), int(sys.argv[2]) if len(sys.argv) > 2 else 0)

@@ -2,12 +2,16 @@
 
 import re
 import runpy
+import shlex
 import shutil
 
 import pytest
+import typer
+from snapshots import Allocator
 from support import CNN, FIXTURES, ROOT, TIMELINE, annotation, call, kernel, op, read_json
 
 import tracekit
+from tracekit.cli.commands import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -55,3 +59,32 @@ def test_the_readme_shows_a_true_report_and_ci_runs_its_commands():
     assert blocks(readme, "text") == [shown]
     for command in blocks(readme, "sh")[:2]:
         assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_the_walkthrough_shows_what_its_commands_print(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    shutil.copytree(FIXTURES / "pytorch/loader", ".", dirs_exist_ok=True)
+    for block in blocks(ROOT / "docs/walkthrough.md", "console"):
+        command, printed = block.split("\n", 1)
+        assert cli(*shlex.split(command)[2:]).out == printed
+
+
+def commands_of(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    return [re.split(r" [|>#] ", line)[0] for line in lines if line.startswith("tracekit ")]
+
+
+@pytest.mark.parametrize("page", [*filter(commands_of, PAGES)], ids=lambda page: page.name)
+def test_the_commands_of_a_page_run(page, cli, store, save):
+    for name in ("timeline.json", "before.json", "after.json", "report.sqlite"):
+        shutil.copy(TIMELINE, name)
+    (allocator := Allocator()).allocate(512)
+    save(allocator.dumps(), "snapshot.pickle")
+    store.ingest(*FIXTURES.glob("pytorch/ddp*.trace.json.gz"))
+    for arguments in (shlex.split(command)[1:] for command in commands_of(page)):
+        # What needs a server has tests of its own, and here only its options are checked.
+        if re.search("^serve|ray|s3://", " ".join(arguments)):
+            typer.main.get_command(app).commands[arguments[0]].make_context("", arguments[1:])
+        else:
+            result = cli(*arguments)
+            assert result.status == 0, (arguments, result.err)

@@ -101,3 +101,9 @@ def test_two_windows_of_one_job_show_no_change(store, after):
     report = store.ingest(before).diff(store.ingest(after))
     assert report.tables["changes"].is_empty()
     assert report.notes[1].startswith("No op or kernel changed")
+
+
+def test_what_only_one_run_has_is_new_however_much_it_varies(ingest):
+    steps = [annotation(f"ProfilerStep#{n}", 1000 * n, 1000) for n in range(4)]
+    report = ingest(steps).diff(ingest([*steps, op("rare", 1100, 800)]))
+    assert verdicts(report, "ops")["rare"] == "new"

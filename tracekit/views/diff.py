@@ -53,10 +53,10 @@ def _noise(before: Figure, after: Figure) -> float | None:
 
 def _verdict(before: Figure, after: Figure, noise: float | None) -> str:
     change = after.value - before.value
-    if abs(change) <= max(noise or 0, _SMALLEST_CHANGE * before.value):
-        return "same" if abs(change) <= _SMALLEST_CHANGE * before.value else "within noise"
     if not (before.value and after.value):
         return "new" if after.value else "gone"
+    if abs(change) <= max(noise or 0, _SMALLEST_CHANGE * before.value):
+        return "same" if abs(change) <= _SMALLEST_CHANGE * before.value else "within noise"
     if before.calls and after.calls:
         of_calls = before.value * (after.calls / before.calls - 1)
         if abs(change - of_calls) < abs(change) / 2:
