@@ -26,7 +26,7 @@ def test_a_page_is_current_and_its_links_lead_somewhere(page):
     regenerated = runpy.run_path(str(ROOT / "docs/generate.py"))["regenerated"]
     assert regenerated(text) == text, "run: python docs/generate.py"
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
-        target = (page.parent / path if path else page).read_text("utf-8")
+        target = (page.parent / path if path else page).read_text("utf-8", "replace")
         headings = re.findall(r"## (.*)\n", target.lower().replace(".", "").replace("`", ""))
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
 
@@ -76,8 +76,10 @@ def commands_of(page):
 
 @pytest.mark.parametrize("page", [*filter(commands_of, PAGES)], ids=lambda page: page.name)
 def test_the_commands_of_a_page_run(page, cli, store, save):
-    for name in ("timeline.json", "before.json", "after.json", "report.sqlite"):
+    for name in ("timeline.json", "report.sqlite"):
         shutil.copy(TIMELINE, name)
+    for name, trace in (("before", "slow"), ("after", "fixed")):
+        shutil.copy(FIXTURES / f"pytorch/loader/{trace}.json.gz", f"{name}.json")
     (allocator := Allocator()).allocate(512)
     save(allocator.dumps(), "snapshot.pickle")
     store.ingest(*FIXTURES.glob("pytorch/ddp*.trace.json.gz"))

@@ -80,6 +80,8 @@ def with_savings(found: Sequence[Advice], evidence: Evidence) -> list[Advice]:
         if advice.rule not in _CURES or not (before := length(model.recorded.time)):
             return None
         weight = reweigh(model.graph, _CURES[advice.rule](model.graph, evidence))
-        return max(1 - length(model.graph.replay(weight).time) / before, 0) * evidence.step_ns
+        share = max(1 - length(model.graph.replay(weight).time) / before, 0)
+        # The one step that is replayed may have more of that cost than the typical step has.
+        return min(share * evidence.step_ns, advice.at_stake_ns or 0)
 
     return [advice._replace(saving_ns=saving(advice)) for advice in found]
