@@ -1,30 +1,33 @@
 -- The allocators of a run, for the memory and fragmentation views.
 
 -- A snapshot says more of a device than a trace of the same job does, and takes its place.
-CREATE TEMP TABLE snapshots AS
-SELECT DISTINCT rank, device FROM memory_totals WHERE allocator = 'pytorch snapshot';
+CREATE TEMP TABLE fuller AS
+SELECT DISTINCT rank, device, allocator, supersedes FROM memory_totals WHERE supersedes IS NOT NULL;
 
 CREATE TEMP VIEW own_rows AS
 SELECT
     *, in_use_bytes + coalesce(stack_bytes, 0) AS used_bytes,
-    -- PyTorch writes 0 where its allocator keeps no cache.
+    -- An allocator that keeps no cache may report 0.
     if(reserved_bytes >= in_use_bytes AND reserved_bytes > 0, reserved_bytes, NULL) AS held_bytes,
     coalesce(available_bytes, held_bytes - in_use_bytes) AS free_bytes
 FROM memory_events
-WHERE $selected_rank AND NOT (allocator = 'pytorch' AND (rank, device) IN (SELECT (rank, device) FROM snapshots));
+ANTI JOIN (SELECT rank, device, supersedes AS allocator FROM fuller) USING (rank, device, allocator)
+WHERE $selected_rank;
 
 -- The trace then lends it the steps, and the op of each allocation that both recorded.
 CREATE TEMP VIEW memory_rows AS
-FROM own_rows WHERE allocator <> 'pytorch snapshot' OR NOT $with_trace
+FROM own_rows WHERE NOT $with_trace OR allocator NOT IN (SELECT allocator FROM fuller)
 UNION ALL
 SELECT own.* REPLACE (
     if(own.time_ns < steps.start_ns + dur_ns AND NOT own.is_initial, steps.step, NULL) AS step,
     if(twin.time_ns > own.time_ns - 1000000 AND NOT own.is_initial, twin.event_id, NULL) AS event_id,
     coalesce(own.role, if(twin.time_ns > own.time_ns - 1000000, twin.role, NULL)) AS role
 )
-FROM (FROM own_rows WHERE allocator = 'pytorch snapshot' AND $with_trace) AS own
+FROM (FROM own_rows WHERE $with_trace AND allocator IN (SELECT allocator FROM fuller)) AS own
 ASOF LEFT JOIN steps ON steps.rank = own.rank AND own.time_ns >= steps.start_ns
-ASOF LEFT JOIN (FROM memory_events WHERE allocator = 'pytorch' AND size_bytes > 0) AS twin
+ASOF LEFT JOIN (
+    FROM memory_events WHERE allocator IN (SELECT supersedes FROM fuller) AND size_bytes > 0
+) AS twin
     ON twin.rank = own.rank AND twin.device = own.device AND twin.address = own.address
         AND own.time_ns + 20000 >= twin.time_ns;
 

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracekit.cluster import Cluster
 from tracekit.errors import StoreError, UsageError
-from tracekit.memory_limit import checked_limit
+from tracekit.memory_limit import checked_limit, spill_folder
 from tracekit.places import is_url, place
 from tracekit.render.document import PAGE_ROWS
 from tracekit.report import Report
@@ -153,8 +152,8 @@ class Run:
         if is_url(self.path):
             raise StoreError("DuckDB's shell needs a store on disk. Use: tracekit sql QUERY")
         script = init_script(self._catalog.root, self._manifest, self._catalog.runs())
-        with tempfile.TemporaryDirectory(prefix="tracekit-") as folder:
-            init = Path(folder, "init.sql")
+        with spill_folder() as folder:
+            init = folder / "init.sql"
             init.write_text(script, encoding="utf-8")
             return subprocess.call([sys.executable, "-m", "duckdb_cli", "-init", str(init)])
 

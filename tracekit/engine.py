@@ -1,6 +1,5 @@
 """DuckDB, set up so that it never downloads anything and keeps to the memory limit."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,8 +16,8 @@ _SHARE, _BYTES_PER_THREAD = 0.45, 150 << 20  # the rest is for arrays and result
 def connect() -> Iterator[Connection]:
     """An in-memory database. A DuckDB error inside the block becomes a `QueryError`."""
     # Left alone, DuckDB would spill into the working folder.
-    with tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as spill:
-        config = {"autoinstall_known_extensions": "false", "temp_directory": spill}
+    with spill_folder() as spill:
+        config = {"autoinstall_known_extensions": "false", "temp_directory": str(spill)}
         config["memory_limit"] = f"{(own := int(_SHARE * (limit_bytes() - PROGRAM_BYTES // 2)))}B"
         try:
             with duckdb.connect(config={**config}) as connection:

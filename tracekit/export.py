@@ -18,8 +18,8 @@ from tracekit.schema import EXPORTED_COLUMNS, MADE_UP_CORRELATION
 from tracekit.store.manifest import Manifest
 from tracekit.views import Selection, check_selection
 from tracekit.views.critical_path import create_path_tables
-from tracekit.views.matching import create_clocks, rank_offsets
-from tracekit.views.view import Row, batches, query, run_queries
+from tracekit.views.matching import analyse, create_clocks
+from tracekit.views.view import Row, among, batches, query, run_queries
 
 _MOST_LANES, _DEEPEST = 1000, 500
 _OPENERS: dict[str, Any] = {".gz": igzip.open}
@@ -37,10 +37,6 @@ class Part(NamedTuple):
     start_ns: int | None
     end_ns: int | None
     has_path: bool
-
-
-def _among(column: str, numbers: Sequence[int]) -> str:
-    return f"{column} IN ({', '.join(str(int(n)) for n in numbers)})" if numbers else "true"
 
 
 def _spread_over_threads(connection: Connection) -> list[Row]:
@@ -100,7 +96,7 @@ def _lay_out(connection: Connection, ranks: Sequence[int]) -> tuple[list[Row], l
 
 
 def _header(connection: Connection, ranks: Sequence[int], tracks: list[Row]) -> Row:
-    own = f"WHERE {_among('rank', ranks)}"
+    own = f"WHERE {among('rank', ranks)}"
     of_ranks = f"""SELECT rank, min(producer) AS producer, min(host) AS host,
         max(world_size) AS world_size FROM sources {own} GROUP BY rank ORDER BY rank"""
     return {
@@ -139,15 +135,15 @@ def _write(output: Path, pieces: Iterator[Any]) -> None:
 def export(connection: Connection, run: Manifest, part: Part, output: Path) -> int:
     for selection in (*map(Selection, part.ranks), *(Selection(step=n) for n in part.steps)):
         check_selection(connection, run, selection)
-    create_clocks(connection, rank_offsets(connection, run.ranks))
-    sql: Row = {"start": int(part.start_ns or 0), "in_steps": _among("step", part.steps)}
+    create_clocks(connection, (pod := analyse(connection)).clocks(run.ranks))
+    sql: Row = {"start": int(part.start_ns or 0), "in_steps": among("step", part.steps)}
     sql["end"] = 2**62 if part.end_ns is None else int(part.end_ns)
     carried = ", ".join(f"""',"{name}":' || to_json({name})""" for name in EXPORTED_COLUMNS)
     sql["made_up"] = MADE_UP_CORRELATION
     of_part = Selection(steps=tuple(part.steps))
     run_queries(connection, "timeline", of_part)
     run_queries(
-        connection, "export", of_part, chosen=_among("rank", part.ranks), carried=carried, **sql
+        connection, "export", of_part, chosen=among("rank", part.ranks), carried=carried, **sql
     )
     if not (count := query(connection, "SELECT count(*) AS n FROM kept")[0]["n"]):
         raise TracekitError(f"{run.name} has no event with a time in what was asked for")
@@ -158,7 +154,7 @@ def export(connection: Connection, run: Manifest, part: Part, output: Path) -> i
     tracks, names = _lay_out(connection, ranks)
     sources = [f"FROM {name}_records" for name in ("event", "flow", "step", "counter")]
     if part.has_path:
-        create_path_tables(connection)
+        create_path_tables(connection, pod)
         sources.append(_PATH.format(pid=(pid := max(ranks) + 2), **sql))
         names += [_name("process", "Critical path", pid), _name("thread", "Critical path", pid, 1)]
 

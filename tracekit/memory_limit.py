@@ -80,10 +80,16 @@ def is_spilling() -> bool:
     return _is_spilling.get()
 
 
-def spill_folder() -> str | None:
+def _spill_root() -> str | None:
     """`/tmp` is often memory itself."""
     return "/var/tmp" if not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK) else None
 
 
 def spill_file() -> IO[bytes]:
-    return tempfile.TemporaryFile(prefix="tracekit-", dir=spill_folder())
+    return tempfile.TemporaryFile(prefix="tracekit-", dir=_spill_root())
+
+
+@contextmanager
+def spill_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tracekit-", dir=_spill_root()) as folder:
+        yield Path(folder)

@@ -105,6 +105,8 @@ class Recording:
       into `stacks`; `step_number`, of a step whose name does not end in it; `unclosed`, true for a
       span that lasts until the recording ends; `group`, an id that it shares with its step.
     - `memory`: `owner`, a row of `events`, where it is not simply the op that was running.
+
+    A row of `memory_failures` may have the `time` of an instant, instead of its place and stack.
     """
 
     findings: Findings

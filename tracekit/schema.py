@@ -366,7 +366,7 @@ _TABLES = (
     ),
     _table(
         "memory_failures",
-        "request that ran out of memory, in a snapshot",
+        "request that ran out of memory",
         _RANK,
         _DEVICE,
         _text("allocator", "The allocator's name."),
@@ -383,6 +383,7 @@ _TABLES = (
         _RANK,
         _DEVICE,
         _text("allocator", "The allocator's name."),
+        _text("supersedes", "The allocator of which this is a fuller record, on this device."),
         _bigint("peak_bytes", "The most in use."),
         _bigint("mean_bytes", "The mean in use after each kernel."),
         _bigint("new_bytes", "In use at the end, less that at the start."),

@@ -23,6 +23,7 @@ _ENDS_A_TABLE = (
 _MEASURED = ("start", "end", "duration", "total", "min", "max", "bytes", "static", "dynamic")
 _ONLY_EVIDENCE = ("share", "avg", "med", "stddev", "throughput")
 _CUT_NUMBER = r"^[0-9][0-9.,]*…$"
+_QUOTED = r'"(?:[^"]|"")*"'
 _TYPE = r"(?:(?P<c0>[A-Za-z][A-Za-z ]*):)?"
 
 
@@ -90,19 +91,29 @@ def _split(lines: pl.Series, pattern: str, count: int) -> pl.DataFrame:
 
 def _separated(lines: pl.Series, header: Header) -> pl.DataFrame:
     separator, count = re.escape(header.separator), len(header.columns)
-    cell = (
-        rf' *"(?:[^"]|"")*" *|[^{separator}"]*' if header.separator in ",;" else f"[^{separator}]*"
-    )
-    # The program's own output may hold stray quotes, so only whole rows reach the CSV reader.
-    fits = lines.str.contains(rf"^(?:(?:{cell}){separator}){{{count - 1}}}(?:{cell})$")
-    blank = header.separator * (count - 1)
-    text = lines.zip_with(fits, pl.repeat(blank, len(lines), eager=True)).str.join("\n").item()
     schema = {f"c{index}": pl.String for index in range(count)}
     if not len(lines):
         return pl.DataFrame(schema=schema)
-    quote = None if header.separator == "|" else '"'
+
+    def whole_rows(cell: str) -> pl.Series:
+        return lines.str.contains(rf"^(?:(?:{cell}){separator}){{{count - 1}}}(?:{cell})$")
+
+    # The program's own output may hold stray quotes, so only whole rows reach the CSV reader.
+    fits, quote = whole_rows(rf' *{_QUOTED} *|[^{separator}"]*'), '"'
+    if header.separator not in ",;":
+        # With these separators, a writer may leave a name's own quotes as they are.
+        plain = whole_rows(f"[^{separator}]*")
+        if header.separator == "|" or (plain & ~fits).any():
+            fits, quote = plain, ""
+    rows = lines.zip_with(fits, pl.repeat(header.separator * (count - 1), len(lines), eager=True))
+    if quote and rows.str.contains(rf'(^|{separator}) +"|" +({separator}|$)').any():
+        rows = rows.str.replace_all(f" *({_QUOTED}) *", "$1")
     return pl.read_csv(
-        text.encode(), has_header=False, separator=header.separator, quote_char=quote, schema=schema
+        rows.str.join("\n").item().encode(),
+        has_header=False,
+        separator=header.separator,
+        quote_char=quote or None,
+        schema=schema,
     )
 
 

@@ -105,6 +105,7 @@ _OWN_CATEGORIES = {
     *("cuda_runtime", "cuda_driver", "gpu_memcpy", "gpu_memset"),
 }
 _LAUNCH_FLOWS = r"ac2g|async|async_cpu_to_gpu"
+_FAILURE = "[OutOfMemory]"
 _SYNC_TID_OFFSET = 1_000_000
 # c10::DeviceType
 _DEVICE_TYPES = {0: "cpu", 1: "gpu", 2: "cpu", 5: "cpu", 6: "gpu", 12: "gpu", 13: "gpu"}
@@ -156,6 +157,19 @@ def add_memory(recording: Recording, records: Columns) -> None:
     recording.memory = records
 
 
+def _add_failures(recording: Recording) -> None:
+    events, strings = recording.events, recording.strings
+    if not strings.mentions(_FAILURE):
+        return
+    rows = np.flatnonzero((events["name"] == strings.add(_FAILURE)) & (events["start"] != MISSING))
+    for time, args in zip(events["start"][rows].tolist(), events["args"][rows], strict=True):
+        found = json.loads(strings[args] or "{}")
+        if isinstance(found, dict) and (size := whole_number(found.get("Bytes"), 2**62)):
+            device = f"gpu:{whole_number(found.get('Device Id')) or 0}"
+            failure = {"device": device, "allocator": NAME, "requested_bytes": size}
+            recording.memory_failures.append(failure | {"time": time})
+
+
 def _name_streams(recording: Recording) -> None:
     for index in tracks_with(recording, *DEVICE_WORK, Kind.SYNC):
         track = recording.tracks[index]
@@ -170,6 +184,7 @@ def interpret(recording: Recording, survey: Survey) -> None:
     describe_ops(recording)
     serving.describe_batches(recording)
     _name_streams(recording)
+    _add_failures(recording)
     events, ends, strings = recording.events, recording.flow_ends, recording.strings
     bookkeeping = [track.pid in ("Traces", None) for track in recording.tracks]
     markers = np.flatnonzero(

@@ -69,7 +69,7 @@ def _add_annotations(recording: Recording, marks: list[Entry]) -> None:
 def _add_device(recording: Recording, name: str, device: Device, first: int, sites: Sites) -> None:
     """`first` is the number of its first row."""
     place = {"device": name, "allocator": SNAPSHOT}
-    recording.memory_totals.append(place | device.totals)
+    recording.memory_totals.append(place | device.totals | {"supersedes": pytorch.NAME})
     recording.memory_segments += [
         place
         | {"address": r.address, "size_bytes": r.size, "stream": r.stream, "region": r.region}

@@ -221,3 +221,5 @@ def test_a_trace_gives_an_estimate_and_says_so(ingest):
     )
     assert table(run, "fragmentation", "requests")[0]["cause"] == "fragmentation"
     assert "no segments" in notes(run, "fragmentation")
+    query = "SELECT device, requested_bytes, next_id FROM memory_failures"
+    assert run.sql(query).rows() == [("gpu:0", 30 * MIB, len(events))]

@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from tracekit.api import Run, Store
 from tracekit.cli import comparisons, viewers
 from tracekit.cli import options as opt
-from tracekit.cli.console import destination, emit, progress_bar, standard_output
-from tracekit.cli.options import Format, chosen_store, row_limit
+from tracekit.cli.console import destination, emit, standard_output
+from tracekit.cli.options import Format, chosen_run, chosen_store, row_limit
 from tracekit.query_table import query_table
 from tracekit.render import Document
 from tracekit.render.cells import duration, harmless, size
@@ -57,11 +56,6 @@ def _before_any_command(
     context.obj = store
 
 
-def _ingest(store: Store, paths: list[str], **options: Any) -> Run:
-    with progress_bar("Ingesting") as on_progress:
-        return store.ingest(*paths, on_progress=on_progress, **options)
-
-
 @app.command()
 def ingest(
     context: typer.Context,
@@ -92,10 +86,10 @@ def ingest(
         "sample_rate": sample_rate,
         "jobs": jobs,
     }
-    made = _ingest(
+    made = chosen_run(
         chosen_store(context, store, memory_limit, engine, ray_address),
         paths,
-        run=run,
+        run,
         replace=replace,
         **reading,
     )._manifest
@@ -133,22 +127,18 @@ def report(
     """Print a view of a run."""
     named = find_view(view or DEFAULT_VIEW)
     check_options(named, Selection.of(options))  # before a long ingest
-    runs = chosen_store(context, store, memory_limit, engine, ray_address)
-    if paths:
-        chosen = _ingest(
-            runs,
-            paths,
-            run=run,
-            strict=strict,
-            step_marker=step_marker,
-            sample_rate=sample_rate,
-            jobs=jobs,
-        )
-    elif step_marker is not None or sample_rate is not None:
+    if not paths and (step_marker is not None or sample_rate is not None):
         option = "--sample-rate" if step_marker is None else "--step-marker"
         raise typer.BadParameter("it applies to an ingest: give the trace", param_hint=option)
-    else:
-        chosen = runs.run(run)
+    chosen = chosen_run(
+        chosen_store(context, store, memory_limit, engine, ray_address),
+        paths,
+        run,
+        strict=strict,
+        step_marker=step_marker,
+        sample_rate=sample_rate,
+        jobs=jobs,
+    )
     options |= {"rank": rank, "step": step, "limit": row_limit(limit, format, named.terminal_rows)}
     if format == Format.html and table is None:
         page = chosen.html(view, **options)

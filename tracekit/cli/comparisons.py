@@ -8,7 +8,7 @@ import typer
 from tracekit.api import load
 from tracekit.cli import options as opt
 from tracekit.cli.console import emit, say
-from tracekit.cli.options import Format, chosen_store, row_limit
+from tracekit.cli.options import Format, chosen_run, chosen_store, row_limit
 from tracekit.errors import TracekitError
 
 _DIFF_ROWS = 20
@@ -41,8 +41,7 @@ def whatif(
     debug: opt.DebugOption = False,
 ) -> None:
     """Predict the step time after a change. With no change, rank the usual ones."""
-    runs = chosen_store(context, store, memory_limit)
-    chosen = runs.ingest(*paths, run=run) if paths else runs.run(run)
+    chosen = chosen_run(chosen_store(context, store, memory_limit), paths, run)
     result = chosen.whatif(scale or (), scenario=scenario or (), rank=rank)
     emit(result._document.only(table), format, output)
 

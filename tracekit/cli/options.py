@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tracekit.api import Store
-from tracekit.cli.console import settings
+from tracekit.api import Run, Store
+from tracekit.cli.console import progress_bar, settings
 from tracekit.errors import TracekitError
 from tracekit.render.document import PAGE_ROWS
 from tracekit.views import VIEWS
@@ -46,6 +46,14 @@ def chosen_store(
     """--store may come before or after the command's name."""
     path = given or context.obj
     return Store(path, memory_limit=memory_limit, engine=engine, ray_address=ray_address)
+
+
+def chosen_run(store: Store, paths: list[str] | None, name: str | None, **reading: Any) -> Run:
+    """With paths, the run that they are ingested as."""
+    if not paths:
+        return store.run(name)
+    with progress_bar("Ingesting") as on_progress:
+        return store.ingest(*paths, run=name, on_progress=on_progress, **reading)
 
 
 def _complete_run(incomplete: str) -> list[str]:

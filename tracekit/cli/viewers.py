@@ -8,7 +8,7 @@ import typer
 
 from tracekit.cli import options as opt
 from tracekit.cli.console import say
-from tracekit.cli.options import chosen_store
+from tracekit.cli.options import chosen_run, chosen_store
 from tracekit.errors import UsageError
 from tracekit.units import parse_time
 
@@ -33,16 +33,17 @@ def serve(
         say("note", "open that URL in a browser. Ctrl-C stops the server.")
 
     runs = chosen_store(context, store, memory_limit)
-    if paths:
-        runs.ingest(*paths)
+    chosen_run(runs, paths, None)
     with suppress(KeyboardInterrupt):
         runs.serve(host=host, port=port, on_ready=announce)
 
 
 def _time(text: str | None, flag: str) -> int | None:
-    if text is not None and parse_time(text) is None:
+    if text is None:
+        return None
+    if (time := parse_time(text)) is None:
         raise UsageError(f"{flag} takes a time such as 120ms, not {text!r}")
-    return None if text is None else parse_time(text)
+    return time
 
 
 def export(
@@ -66,17 +67,14 @@ def export(
     debug: opt.DebugOption = False,
 ) -> None:
     """Write a run, or a part of it, as one Chrome trace for Perfetto."""
-    runs, window = (
-        chosen_store(context, store, memory_limit),
-        (_time(start, "--start"), _time(end, "--end")),
-    )
-    chosen = runs.ingest(*paths, run=run) if paths else runs.run(run)
+    start_ns, end_ns = _time(start, "--start"), _time(end, "--end")
+    chosen = chosen_run(chosen_store(context, store, memory_limit), paths, run)
     count = chosen.export(
         output,
         ranks=rank or (),
         steps=step or (),
-        start_ns=window[0],
-        end_ns=window[1],
+        start_ns=start_ns,
+        end_ns=end_ns,
         critical_path=not no_critical_path,
     )
     say("note", f"wrote {count:,} events to {output}")

@@ -1,6 +1,5 @@
 """Inputs in object storage. Each is recognised by its start, and fetched by whoever reads it."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -80,9 +79,9 @@ def all_sources(
     if not (urls := [path for path in paths if is_url(path)]):
         yield sources, skipped
         return
-    with tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as folder:
+    with spill_folder() as folder:
         for url in urls:
-            more, more_skipped = find_remote(url, Path(folder))
+            more, more_skipped = find_remote(url, folder)
             sources, skipped = sources + more, skipped + more_skipped
         yield list({source.label: source for source in sources}.values()), skipped
 
@@ -93,13 +92,13 @@ def fetched(sources: Sequence[Source]) -> Iterator[list[Path]]:
     if not any(source.url for source in sources):
         yield [source.path for source in sources]
         return
-    with tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as folder:
-        paths = []
-        for source in sources:
-            url = source.url and place(source.url)
-            with driver_errors_as_os_errors():
-                for key in _objects(url) if url else ():
-                    (path := _local(Path(folder), key)).parent.mkdir(parents=True, exist_ok=True)
-                    filesystem(place(source.url or "")).get_file(key, str(path))
-            paths.append(_local(Path(folder), key_of(url)) if url else source.path)
-        yield paths
+    with spill_folder() as folder:
+        yield [_fetch(place(s.url), folder) if s.url else s.path for s in sources]
+
+
+def _fetch(url: Path, folder: Path) -> Path:
+    with driver_errors_as_os_errors():
+        for key in _objects(url):
+            (path := _local(folder, key)).parent.mkdir(parents=True, exist_ok=True)
+            filesystem(url).get_file(key, str(path))
+    return _local(folder, key_of(url))

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -174,8 +173,8 @@ def plain_file(path: Path, findings: Findings) -> Iterator[Path]:
     if not is_compressed(path):
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as folder:
-        copy = Path(folder, "plain")
+    with spill_folder() as folder:
+        copy = folder / "plain"
         with open_bytes(path, findings) as stream, copy.open("wb") as file:
             file.writelines(stream.blocks())
         yield copy

@@ -2,7 +2,7 @@
 
 import re
 
-from tracekit.normalise.allocations import follow_allocations
+from tracekit.normalise.allocations import follow_allocations, place_failures
 from tracekit.normalise.autograd import link_backward
 from tracekit.normalise.costs import count_costs_once
 from tracekit.normalise.flows import bind_flows
@@ -32,5 +32,6 @@ def normalise(
     count_costs_once(timeline)
     credit_memory(timeline)
     follow_allocations(timeline)
+    place_failures(timeline)
     assign_steps(timeline, step_marker, taken_steps)
     return timeline

@@ -1,13 +1,15 @@
 """Pairs allocations with their frees, counts the bytes in use, and says what each block is for."""
 
+from functools import cache
+
 import numpy as np
 
-from tracekit.arrays import MISSING, NO_ROW, Array, follow, row_count
+from tracekit.arrays import MISSING, NO_ROW, Array, follow, no_rows, row_count
 from tracekit.joins import group_rows
 from tracekit.kernels.allocations import FREED_TWICE, REUSED, UNALLOCATED
 from tracekit.memory.history import NEVER, pair
 from tracekit.normalise.timeline import Timeline
-from tracekit.schema import Pass, Role
+from tracekit.schema import Kind, Pass, Role
 
 _FINDINGS = {
     "free_without_allocation": UNALLOCATED,
@@ -69,3 +71,20 @@ def follow_allocations(timeline: Timeline) -> None:
         memory["role"] = np.where(memory.get("role", 0), memory.get("role", 0), roles).astype(
             np.uint8
         )
+
+
+def place_failures(timeline: Timeline) -> None:
+    """Put each failure that has a time after its device's last allocation or free by then."""
+    recording, memory, events = timeline.recording, timeline.recording.memory, timeline.events
+    if not (failures := [row for row in recording.memory_failures if "time" in row]):
+        return
+    times = [failure["time"] for failure in failures]
+    marks = np.flatnonzero(recording.of_kind(Kind.INSTANT) & np.isin(events["start"], times))
+    stacks = events["stack"][marks] if "stack" in events else no_rows(len(marks))
+    stack_at = dict(zip(events["start"][marks].tolist(), stacks.tolist(), strict=True))
+    rows_of = cache(lambda name: np.flatnonzero(memory["device"] == recording.strings.add(name)))
+    for failure in failures:
+        time, rows = failure.pop("time"), rows_of(failure["device"])
+        count = np.searchsorted(rows, np.searchsorted(memory["start"], time, "right"))
+        failure["next_id"] = int(rows[count - 1]) + 1 if count else None
+        failure["stack_id"] = None if stack_at.get(time, NO_ROW) == NO_ROW else stack_at[time]

@@ -76,7 +76,6 @@ class Model:
             connection, "replay", Selection(), chosen=chosen, in_steps=in_steps, missing=MISSING
         )
         offsets = {row["rank"]: row["offset_ns"] for row in pod.offsets}
-        self.least_offset = min([0, *offsets.values()])
         self.steps, self.events = steps, Events(connection, steps, offsets)
         sources = (
             fetch_columns(connection, f"replayed_{n}") for n in ("syncs", "flows", "dataflow")

@@ -12,7 +12,7 @@ from tracekit.arrays import MISSING, NO_ROW, Array, follow
 from tracekit.replay.model import Model, Pieces, notes_on, stretches
 from tracekit.schema import Activity, Kind
 from tracekit.store.session import map_sessions
-from tracekit.views.matching import Pod, analyse
+from tracekit.views.matching import Pod
 from tracekit.views.view import Row
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _texts(codes: Array, texts: list[str]) -> Any:
     return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(texts, pa.string()))
 
 
-def _path_table(model: Model, pieces: Pieces) -> Any:
+def _path_table(model: Model, pieces: Pieces, pod: Pod) -> Any:
     """Pieces of one event that follow each other are one row."""
     graph, events = model.graph, model.events
     label, activity = graph.label[pieces.edge], graph.activity[pieces.edge]
@@ -57,7 +57,7 @@ def _path_table(model: Model, pieces: Pieces) -> Any:
             "dur_ns": np.add.reduceat(pieces.length, firsts),
             "is_inferred": np.logical_or.reduceat(graph.is_inferred[pieces.edge], firsts),
             "is_typical": np.isin(step, typical),
-            "aligned_start_ns": pieces.start[firsts] + events.origin - model.least_offset,
+            "aligned_start_ns": pieces.start[firsts] + events.origin - pod.least_offset,
         }
     )
 
@@ -84,7 +84,7 @@ def _replay(
     last = max(steps, key=lambda step: step["start_ns"] + step["dur_ns"])
     if not len((pieces := model.path(model.recorded, last["rank"] if is_excerpt else None)).edge):
         return {}, Counter()
-    tables = {"critical_path": _path_table(model, pieces), "slack": _slack_table(model)}
+    tables = {"critical_path": _path_table(model, pieces, pod), "slack": _slack_table(model)}
     for name, table in tables.items() if is_excerpt else ():
         # What follows the last step is in none.
         kept = pa.array([*own, *[None] * (not after)], pa.int64())
@@ -92,12 +92,12 @@ def _replay(
     return tables, model.doubts(pieces)
 
 
-def create_tables(connection: "Connection", steps: Sequence[Row]) -> list[str]:
+def create_tables(connection: "Connection", steps: Sequence[Row], pod: Pod) -> list[str]:
     """Returns the notes on the path."""
     connection.execute(_EMPTY)
     if not steps:
         return []
-    pod, parts = analyse(connection), stretches(steps)
+    parts = stretches(steps)
     doubts = Counter(stretches=len(parts) * (len(parts) > 1))
     for tables, more in map_sessions(
         connection, lambda own, number: _replay(own, steps, pod, parts, number), range(len(parts))

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from tracekit.errors import UsageError
 from tracekit.render.cells import size
 from tracekit.results import Picker
-from tracekit.schema import SNAPSHOT
 from tracekit.units import parse_time
 from tracekit.views.frames import Stacks
 from tracekit.views.selection import Selection
-from tracekit.views.view import Row, producers, query, run_queries
+from tracekit.views.view import Row, exists, query, run_queries
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -30,7 +29,7 @@ _ORDER = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
 
 def list_allocators(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
     """Those that `--allocator` picks: devices before the host, and the highest peak first."""
-    with_trace = {SNAPSHOT, "pytorch"} <= producers(connection)
+    with_trace = exists(connection, "memory_totals SEMI JOIN sources ON producer = supersedes")
     run_queries(connection, "memory", selection, with_trace=with_trace)
     rows, wanted = query(connection, f"FROM allocators ORDER BY {_ORDER}"), selection.allocator
     picked = [row for row in rows if wanted in (None, row["allocator"], row["device"])]

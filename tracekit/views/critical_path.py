@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.schema import ACTIVITIES
 from tracekit.views.columns import main_table
+from tracekit.views.matching import Pod, analyse
 from tracekit.views.selection import Selection
 from tracekit.views.steps import ACTIVITY_FIELDS, STACKED
 from tracekit.views.typical import load_steps, step_notes
@@ -56,12 +57,12 @@ _SLACK = (
 )
 
 
-def create_path_tables(connection: "Connection") -> list[str]:
+def create_path_tables(connection: "Connection", pod: Pod | None = None) -> list[str]:
     """Define `critical_path` and `slack`, and return the notes on them."""
     from tracekit.replay.path_tables import create_tables  # here, because it brings numba
 
     steps = load_steps(connection, Selection())
-    return create_tables(connection, steps) + step_notes(steps)
+    return create_tables(connection, steps, pod or analyse(connection)) + step_notes(steps)
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:

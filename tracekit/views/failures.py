@@ -10,15 +10,8 @@ from tracekit.views.view import Row, query
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-_SNAPSHOT_FAILURES = """SELECT rank, device, allocator, next_id - 1 AS id, requested_bytes, stream,
-    available_bytes, stack_id FROM memory_failures"""
-# PyTorch's profiler marks a failure with an instant, which has no place among the allocations.
-_TRACE_FAILURES = """SELECT rank, device, allocator, memory.id, failure.requested_bytes, NULL, NULL,
-    failure.stack_id FROM (
-        SELECT rank, start_ns AS time_ns, stack_id, 'gpu:' || (args ->> 'Device Id') AS device,
-            try_cast(args ->> 'Bytes' AS BIGINT) AS requested_bytes
-        FROM events WHERE name = '[OutOfMemory]') AS failure
-    ASOF JOIN (FROM own_rows WHERE allocator = 'pytorch') AS memory USING (rank, device, time_ns)"""
+_FAILURES = """SELECT rank, device, allocator, next_id - 1 AS id, requested_bytes, stream,
+    available_bytes, stack_id FROM memory_failures WHERE next_id IS NOT NULL ORDER BY rank, id"""
 HELP = {
     "real use": "Use less: a smaller batch, activation checkpointing, 16-bit values, or sharding. "
     "--view memory shows what is live.",
@@ -32,7 +25,7 @@ HELP = {
 def recorded_failures(connection: "Connection", allocators: Sequence[Row]) -> list[Row]:
     """Each has `id`, the last event before it, and its row of `allocators`."""
     known = {(row["rank"], row["device"], row["allocator"]): row for row in allocators}
-    found = query(connection, f"{_SNAPSHOT_FAILURES} UNION ALL {_TRACE_FAILURES} ORDER BY rank, id")
+    found = query(connection, _FAILURES)
     keyed = ((row, known.get((row["rank"], row["device"], row["allocator"]))) for row in found)
     return [
         row | {"of": allocator} for row, allocator in keyed if allocator and row["requested_bytes"]

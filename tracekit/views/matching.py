@@ -13,6 +13,7 @@ from tracekit.views.view import Row, create_table
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
+READS = ("collectives", "sources", "tracks")
 _LOOK_BACK = 50  # calls, when following a wait
 
 
@@ -21,6 +22,15 @@ class Pod:
     calls: list[Call]
     offsets: list[Row]
     groups_are_guessed: bool
+
+    @property
+    def least_offset(self) -> int:
+        return min([0, *(row["offset_ns"] for row in self.offsets)])
+
+    def clocks(self, ranks: Sequence[int]) -> dict[int, int]:
+        """What puts each rank's times on one clock, on which none is negative."""
+        found, least = {row["rank"]: row["offset_ns"] for row in self.offsets}, self.least_offset
+        return {rank: found.get(rank, 0) - least for rank in ranks}
 
 
 def _key(call: Call, present: list[int]) -> object:
@@ -140,12 +150,6 @@ def analyse(connection: "Connection") -> Pod:
         if gap <= JITTER_NS or members[0].type not in END_TOGETHER:
             _blame(members, history)
     return Pod(calls, [offsets[rank] for rank in sorted(offsets)], is_guess)
-
-
-def rank_offsets(connection: "Connection", ranks: Sequence[int]) -> dict[int, int]:
-    """What puts each rank's times on one clock, on which none is negative."""
-    found = {row["rank"]: row["offset_ns"] for row in analyse(connection).offsets}
-    return {rank: found.get(rank, 0) - min([0, *found.values()]) for rank in ranks}
 
 
 def create_clocks(connection: "Connection", offsets: Mapping[int, int]) -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from tracekit.advice import Advice, Evidence, recommend
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
-from tracekit.schema import SNAPSHOT
 from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
@@ -25,7 +24,7 @@ from tracekit.views.typical import (
     total,
     typical_of,
 )
-from tracekit.views.view import Result, Row, View, producers, query, table_of
+from tracekit.views.view import Result, Row, View, exists, query, table_of
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -85,6 +84,7 @@ _TOP_OPS = (
     Field("side", "On", "text", FOR_PROGRAMS),
 )
 _SNAPSHOT = "A memory snapshot has no times of work. See --view memory and --view fragmentation."
+_NOT_SNAPSHOTS = "sources ANTI JOIN memory_totals ON producer = allocator AND supersedes NOT NULL"
 _WIDTHS = {"fp16": "16_bit", "bf16": "16_bit", "fp32": "32_bit", "tf32": "32_bit"}
 _LIMITS = {
     "the device": ("device_compute_ns", "device_to_device_ns", "output_ns"),
@@ -195,7 +195,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     from tracekit.store.session import stored_diagnostics
 
     # A snapshot has steps, for its leaks, but says nothing of their time.
-    is_snapshot = producers(connection) == {SNAPSHOT}
+    is_snapshot = not exists(connection, _NOT_SNAPSHOTS)
     every = [] if is_snapshot else load_steps(connection, selection)
     all_typical, notes = typical_of(every), [_SNAPSHOT] if is_snapshot else step_notes(every)
     # A serving engine's phases differ too much for one mean. The one that takes longest leads.

@@ -33,13 +33,15 @@ class View:
     """Its own notes say what is wrong with the capture."""
 
 
-def selected(selection: Selection) -> str:
+def among(column: str, numbers: Sequence[int]) -> str:
     """Literal integers, unlike parameters, let DuckDB skip row groups and be used in views."""
+    return f"{column} IN ({', '.join(str(int(n)) for n in numbers)})" if numbers else "true"
+
+
+def selected(selection: Selection) -> str:
     values = {"rank": selection.rank, "step": selection.step}
-    tests = [f"{column} = {int(value)}" for column, value in values.items() if value is not None]
-    if selection.steps:
-        tests.append(f"step IN ({', '.join(str(int(step)) for step in selection.steps)})")
-    return f"({' AND '.join(tests) or 'true'})"
+    tests = [among(column, [value]) for column, value in values.items() if value is not None]
+    return f"({' AND '.join([*tests, among('step', selection.steps)])})"
 
 
 def run_queries(connection: "Connection", name: str, selection: Selection, **sql: object) -> None:

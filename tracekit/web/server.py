@@ -3,7 +3,6 @@
 import json
 import secrets
 import socket
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -141,10 +140,10 @@ def serve(store: "Store", host: str, port: int, on_ready: Callable[[str], None])
     token = secrets.token_urlsafe(24)
     with (
         _listen(host, port) as listener,
-        tempfile.TemporaryDirectory(prefix="tracekit-", dir=spill_folder()) as folder,
+        spill_folder() as folder,
     ):
         config = uvicorn.Config(
-            Guard(_application(store, Path(folder)), host, token),
+            Guard(_application(store, folder), host, token),
             log_level="error",
             lifespan="off",
             http="h11",

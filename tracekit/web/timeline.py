@@ -11,8 +11,8 @@ import numpy as np
 
 from tracekit.errors import UsageError
 from tracekit.render.cells import harmless
-from tracekit.views import critical_path
-from tracekit.views.matching import create_clocks, rank_offsets
+from tracekit.views import critical_path, matching
+from tracekit.views.matching import create_clocks
 from tracekit.views.selection import Selection
 from tracekit.views.view import Row, batches, query, run_queries
 from tracekit.web.counters import CounterRow
@@ -53,8 +53,8 @@ class Timeline:
         self._run, self._folder, self._lock = run, folder, threading.Lock()
         self._sources: dict[str, _Source] = {}
         self._rows: dict[str, SpanRow | CounterRow] = {}
-        with run._session([*critical_path.READS, "sources"]) as connection:
-            self._offsets = rank_offsets(connection, run.ranks)
+        with run._session(matching.READS) as connection:
+            self._offsets = matching.analyse(connection).clocks(run.ranks)
         with self.session() as connection:
             self._outline = self._survey(connection)
 

@@ -5,6 +5,8 @@ import io
 
 import pytest
 from databases import Export
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import column, findings, op_rows, rows
 
 import tracekit
@@ -85,6 +87,9 @@ FORMS = {
     "padded by a spreadsheet": lambda text: (
         "My run,,,\n,,,\n" + text.replace("\n", ",,\n")
     ).encode(),
+    "blanks around quotes": lambda text: (
+        text.replace(",2,4096", ', "2" ,4096').replace('int)"', 'int)" ').encode()
+    ),
     "upper-case header": lambda text: text.replace("Start (ns)", "START (NS)").encode(),
     "pasted from a page": lambda text: text.replace("CUDA memcpy ", "CUDA\xa0memcpy\xa0").encode(),
     "microseconds": lambda text: in_microseconds(text).encode(),
@@ -125,6 +130,16 @@ def test_numbers_that_nsys_cut_to_fit_a_column_are_reported(ingest):
     run = ingest(aligned(GPU_TRACE).replace("1,250,500", "1,250,50…").encode())
     assert rows(run, WORK) == WANTED[:1]
     assert "use --format csv" in column(run, "SELECT message FROM diagnostics")[0]
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@settings(max_examples=25)
+@given(cell=st.text('" 1', max_size=5), place=st.integers(0, 8))
+def test_stray_quotes_cost_their_own_row_at_most(separator, cell, place, ingest):
+    header, whole, other = [line.split(",") for line in API_TRACE.splitlines()]
+    other[place] = cell
+    text = "".join(separator.join(row) + "\n" for row in (header, other, whole))
+    assert "cudaMemcpyAsync" in column(ingest(text.encode()), "SELECT name FROM events")
 
 
 def test_a_call_printed_again_for_its_backtrace_counts_once(ingest):
