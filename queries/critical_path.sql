@@ -36,7 +36,8 @@ SELECT label AS name, * EXCLUDE (label) FROM on_path FULL JOIN own USING (label)
 CREATE TEMP VIEW view_ops AS FROM ranked WHERE path_ns > 0;
 
 -- What takes time, though hardly any of it is on the path.
-CREATE TEMP VIEW view_slack AS FROM ranked WHERE total_ns > 10 * coalesce(path_ns, 0);
+CREATE TEMP VIEW view_slack AS
+FROM ranked WHERE total_ns > 10 * coalesce(path_ns, 0) AND median_slack_ns > 0;
 
 -- The path in equal stretches of time.
 CREATE TEMP VIEW view_over_time AS

@@ -23,7 +23,7 @@ own AS (
         sum(greatest(least(until_ns, began_ns) - from_ns, 0))
     FROM late, (SELECT min(start_ns) AS began_ns FROM steps WHERE $selected)
 )
-SELECT name, least(share, 1) AS share
+SELECT name AS instead, least(share, 1) AS instead_share
 FROM (SELECT *, time_ns / (SELECT sum(until_ns - from_ns) FROM late) AS share FROM own)
 -- A device that is busy most of that time is the cause, whatever the host does meanwhile.
 QUALIFY on_device = (2 * sum(if(on_device, share, 0)) OVER () > 1)

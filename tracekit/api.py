@@ -64,7 +64,7 @@ class Run:
         """One view of the run. Without a `limit`, or with 0, its tables have all their rows.
 
         `options` are those of `tracekit report`, as in `order_by="calls"` or `min_micros=10`.
-        One that may be repeated takes a list.
+        One that may be repeated takes a list. `at` also takes nanoseconds, and `request` bytes.
         """
         selection = Selection.of({"rank": rank, "step": step, "limit": limit or None, **options})
         return build_report(self._catalog, self._manifest, find_view(view), selection)
@@ -81,8 +81,8 @@ class Run:
         self,
         output: StrPath,
         *,
-        ranks: Sequence[int] = (),
-        steps: Sequence[int] = (),
+        ranks: int | Sequence[int] = (),
+        steps: int | Sequence[int] = (),
         start_ns: int | None = None,
         end_ns: int | None = None,
         critical_path: bool = True,
@@ -93,6 +93,7 @@ class Run:
         """
         from tracekit.export import Part, export
 
+        ranks, steps = ([given] if isinstance(given, int) else given for given in (ranks, steps))
         part = Part(ranks, steps, start_ns, end_ns, critical_path)
         with self._session() as connection:
             return export(connection, self._manifest, part, Path(os.path.expanduser(output)))
@@ -116,20 +117,22 @@ class Run:
             for parse, given in ((parse_scale, scale), (parse_scenario, scenario))
             for text in ([given] if isinstance(given, str) else given)
         ]
-        return build_report(self._catalog, self._manifest, view_of(scales), Selection(rank))
+        return build_report(
+            self._catalog, self._manifest, view_of(scales), Selection.of({"rank": rank})
+        )
 
     def diff(self, after: "Run", *, limit: int | None = None) -> Report:
         """What changed from this run to a later one, for a typical step."""
         from tracekit.views.diff import compare
         from tracekit.views.diff_sides import READS, read_side
 
-        sides = []
+        if not isinstance(after, Run):
+            raise UsageError(f"diff takes a Run, as from tracekit.load(), not {after!r}")
+        sides, limit = [], Selection.of({"limit": limit or None}).limit
         for run in (self, after):
             with run._session(set(READS)) as connection:
                 sides.append(read_side(connection))
-        return Report(
-            "diff", f"{self.name} to {after.name}", *compare(sides[0], sides[1], limit or None)
-        )
+        return Report("diff", f"{self.name} to {after.name}", *compare(sides[0], sides[1], limit))
 
     def sql(self, query: str) -> "pl.DataFrame":
         """Query the run's tables; `all_runs.events` and the like span the store."""

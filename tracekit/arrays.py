@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracekit.memory_limit import is_spilling, spill_file
+from tracekit.readers import Unreadable
 
 Array: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -18,6 +19,8 @@ MISSING = -(2**63)
 """In an int64 column: the trace did not record this value."""
 NO_ROW = -1
 """In a column of row numbers: there is no such row."""
+MOST_ROWS = 2**31 - 1
+"""Row numbers have 32 bits."""
 
 
 def row_count(table: Mapping[str, Array]) -> int:
@@ -69,6 +72,8 @@ class GrowingColumns:
             self._types.setdefault(name, values.dtype)
             _extend(self._padded(name), np.ascontiguousarray(values))
         self._rows += row_count(batch)
+        if self._rows > MOST_ROWS:
+            raise Unreadable(f"it has over {MOST_ROWS:,} events. Record it as several files")
 
     def finish(self) -> Columns:
         return {name: self._whole(self._padded(name), kind) for name, kind in self._types.items()}

@@ -28,7 +28,8 @@ _PATH = """SELECT concat(
         json_head('X', name, 'tracekit', {pid}, 1, aligned_start_ns), ',"dur":', micros(dur_ns),
         ',"args":', json_object('rank', rank, 'activity', activity, 'inferred', is_inferred), '}}')
     FROM critical_path
-    WHERE {in_steps} AND aligned_start_ns + dur_ns > {start} AND aligned_start_ns < {end}"""
+    WHERE {chosen} AND {in_steps}
+        AND aligned_start_ns + dur_ns > {start} AND aligned_start_ns < {end}"""
 
 
 class Part(NamedTuple):
@@ -139,12 +140,10 @@ def export(connection: Connection, run: Manifest, part: Part, output: Path) -> i
     sql: Row = {"start": int(part.start_ns or 0), "in_steps": among("step", part.steps)}
     sql["end"] = 2**62 if part.end_ns is None else int(part.end_ns)
     carried = ", ".join(f"""',"{name}":' || to_json({name})""" for name in EXPORTED_COLUMNS)
-    sql["made_up"] = MADE_UP_CORRELATION
+    sql |= {"made_up": MADE_UP_CORRELATION, "chosen": among("rank", part.ranks)}
     of_part = Selection(steps=tuple(part.steps))
     run_queries(connection, "timeline", of_part)
-    run_queries(
-        connection, "export", of_part, chosen=among("rank", part.ranks), carried=carried, **sql
-    )
+    run_queries(connection, "export", of_part, carried=carried, **sql)
     if not (count := query(connection, "SELECT count(*) AS n FROM kept")[0]["n"]):
         raise TracekitError(f"{run.name} has no event with a time in what was asked for")
     if lost := query(connection, "SELECT count(*) AS n FROM events WHERE start_ns IS NULL")[0]["n"]:

@@ -58,8 +58,10 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _content_key(sources: Sequence[Source], request: Request) -> str:
+def _content_key(sources: Sequence[Source], skipped: list[Diagnostic], request: Request) -> str:
     files = sorted(f"{source.digest}:{source.rank_in_name}" for source in sources)
+    # The stored run would not say that a file has been lost since.
+    files += sorted(Path(str(row.source)).name for row in skipped if row.severity != "info")
     options = [VERSION, request.step_marker, request.sample_rate and float(request.sample_rate)]
     return xxhash.xxh3_128_hexdigest(json.dumps([*options, files]).encode())
 
@@ -106,6 +108,7 @@ def _build(
         whole = json.dumps([key, request.strict, [(s.label, s.digest) for s in sources]])
         resume_key = xxhash.xxh3_128_hexdigest(whole.encode())
         pending = stack.enter_context(pending_run(catalog, name, resume_key, request.replace))
+        stack.callback(pipeline.close)
         if not is_simple:
             if pending.is_resumed:
                 _log.info("going on from where an earlier ingest of these files stopped")
@@ -124,10 +127,14 @@ def _build(
             event_count=outcome.event_count,
             dur_ns=outcome.dur_ns,
             size_bytes=outcome.size_bytes,
+            part_count=outcome.part_count,
         )
         with catalog.locked():
             # Another process may have stored the same files meanwhile.
-            manifest = catalog.make_latest(_twin(catalog, key, request) or manifest)
+            twin, names = _twin(catalog, key, request), [r.name for r in catalog.all_manifests()]
+            if manifest.name in names and not (twin or request.replace):
+                raise StoreError(f"another ingest took the name {manifest.name!r}. Ingest again.")
+            manifest = catalog.make_latest(twin or manifest)
     return manifest, outcome.diagnostics
 
 
@@ -137,7 +144,7 @@ def ingest(catalog: Catalog, request: Request) -> Manifest:
     with all_sources(request.paths, catalog.root) as (sources, skipped):
         if request.strict:
             refuse_damage(skipped)
-        key = _content_key(sources, request)
+        key = _content_key(sources, skipped, request)
         if twin := _twin(catalog, key, request):
             run, diagnostics = _reuse(catalog, twin, request)
         else:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -19,12 +19,14 @@ from tracekit.store.parquet import RunFiles
 from tracekit.tasks import Read, Settings, Written, memory_for, read_capture, write_rank
 from tracekit.threads import thread_pool
 from tracekit.version import VERSION
+from tracekit.workers import Workers
 
 Result = TypeVar("Result")
 
 _BYTES_PER_JOB = 250 << 20  # a fifth of it is a scanning thread's buffers
 # A file of this size keeps a few cores busy alone.
 _LARGE_FILE_BYTES, _JOBS_PER_LARGE_FILE = 32 << 20, 4
+_BYTES_PER_PROCESS = 64 << 20  # of input, which takes about as long as a process needs to start
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Outcome:
     event_count: int
     dur_ns: int
     size_bytes: int
+    part_count: int
 
 
 def _captures(sources: Sequence[Source]) -> list[list[Source]]:
@@ -54,7 +57,7 @@ def _refuse_if_too_large(capture: Sequence[Source]) -> None:
 
 
 class Pipeline:
-    """Use it within `limited`."""
+    """Use it within `limited`, and close it before its files are removed."""
 
     def __init__(
         self,
@@ -69,6 +72,8 @@ class Pipeline:
         self._need = max(map(memory_for, self._captures))
         self._on_progress, self._done, self._lock = on_progress, 0.0, threading.Lock()
         self._reads: list[Read] = []
+        self._workers: Workers | None = None
+        self._worthwhile_processes = sum(s.plain_bytes for s in sources) // _BYTES_PER_PROCESS
         if settings.memory_limit or not cluster:  # else each worker has its own machine's
             for capture in self._captures:
                 _refuse_if_too_large(capture)
@@ -110,28 +115,50 @@ class Pipeline:
         files.write_rows("runs", "all", [run])
         event_count = sum(row["event_count"] for row in sources)
         dur_ns = max(row["end_ns"] or 0 for row in sources)
-        return Outcome(diagnostics, list(by_rank), event_count, dur_ns, files.complete())
+        stored = files.complete(sum(result.part_count for result in written))
+        return Outcome(diagnostics, list(by_rank), event_count, dur_ns, *stored)
+
+    def _at_once(self, jobs: int, bytes_each: int) -> int:
+        by_cores = jobs // (_JOBS_PER_LARGE_FILE if self._is_large else 1)
+        by_memory = (limit_bytes() - PROGRAM_BYTES) // (bytes_each + 1)
+        return max(min(by_cores, by_memory, len(self._captures)), 1)
 
     def _map(
         self, task: Callable[..., Result], calls: Sequence[tuple[object, ...]]
     ) -> list[Result]:
         if self._cluster:
-            remote, need, results = replace(self._settings, jobs=1), self._need, []
-            need = min(PROGRAM_BYTES + need, remote.memory_limit or 2**62)
-            for result in self._cluster.map(lambda call: task(*call, remote), calls, need):
-                results.append(result)
-                self._advance(self._total_bytes / 2 / len(calls))
-            return results
+            remote = replace(self._settings, jobs=1)
+            need = min(PROGRAM_BYTES + self._need, remote.memory_limit or 2**62)
+            results = self._cluster.map(lambda call: task(*call, remote), calls, need)
+            return self._counted(results, len(calls))
+
+        jobs = min(self._settings.jobs, max(limit_bytes() // _BYTES_PER_JOB, 1))
+        count = min(self._at_once(jobs, PROGRAM_BYTES + self._need), self._worthwhile_processes)
+        if count > 1 and len(calls) > 1:
+            self._workers = self._workers or Workers(count)
+            share = (limit_bytes() - PROGRAM_BYTES) // count
+            own = replace(self._settings, jobs=jobs // count, memory_limit=share)
+            return self._counted(self._workers.map(lambda c: task(*c, own), calls), len(calls))
 
         expect(self._need)
-        jobs = min(self._settings.jobs, max(limit_bytes() // _BYTES_PER_JOB, 1))
-        at_once = min(jobs // (_JOBS_PER_LARGE_FILE if self._is_large else 1), len(calls))
-        at_once = max(min(at_once, (limit_bytes() - PROGRAM_BYTES) // (self._need + 1)), 1)
-        settings = replace(self._settings, jobs=jobs // at_once, advance=self._advance)
-        if at_once == 1:
+        count = min(self._at_once(jobs, self._need), len(calls))
+        settings = replace(self._settings, jobs=jobs // count, advance=self._advance)
+        if count == 1:
             return [task(*call, settings) for call in calls]
-        with thread_pool(at_once) as pool:
+        with thread_pool(count) as pool:
             return list(pool.map(lambda call: task(*call, settings), calls))
+
+    def _counted(self, results: Iterator[Result], count: int) -> list[Result]:
+        """Work in another process shows its progress only by ending."""
+        found = []
+        for result in results:
+            found.append(result)
+            self._advance(self._total_bytes / 2 / count)
+        return found
+
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
 
     def _advance(self, byte_count: float) -> None:
         with self._lock:

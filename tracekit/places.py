@@ -21,7 +21,8 @@ def place(given: str | os.PathLike[str]) -> Path:
     """A URL becomes an object with the methods of a `Path`."""
     if not is_url(given):
         return Path(os.path.expanduser(given))
-    scheme = str(given).partition(":")[0]
+    if (scheme := str(given).partition(":")[0]) == "file":
+        return Path(str(given).removeprefix("file://"))
     try:
         from upath import UPath
 

@@ -7,6 +7,7 @@ is what lets them run within a limit, with the same results. It needs Linux.
 import ctypes
 import mmap
 import os
+import resource
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ import numpy as np
 from tracekit.kernels import arena
 from tracekit.memory_limit import spill_file
 
-_CAPACITY = 1 << 40
+_LARGEST_FILE = 1 << 40
 _SET_HANDLER = 304  # PyDataMem_SetHandler, in numpy's stable table of C functions
 _CAPSULE_NAME = b"mem_handler"
 _RESIDENT_SHARE, _LEAST_MAPPED_SHARE = 0.8, 0.1
@@ -32,15 +33,22 @@ class _Handler(ctypes.Structure):
     )
 
 
+def _capacity() -> int:
+    """Batch systems often limit the address space, or a file's size."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_FSIZE))
+    most = min([_LARGEST_FILE, *(n // 2 for n in limits if n != resource.RLIM_INFINITY)])
+    return most - most % mmap.PAGESIZE
+
+
 class _Arena:
     def __init__(self) -> None:
         with spill_file() as file:
             self._file = os.dup(file.fileno())
-        os.ftruncate(self._file, _CAPACITY)
-        self._map = mmap.mmap(self._file, _CAPACITY)
+        os.ftruncate(self._file, capacity := _capacity())
+        self._map = mmap.mmap(self._file, capacity)
         self._state = np.zeros(arena.STATE_WORDS, np.int64)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
-        self._state[[arena.BASE, arena.CAPACITY, arena.FILE]] = base, _CAPACITY, self._file
+        self._state[[arena.BASE, arena.CAPACITY, arena.FILE]] = base, capacity, self._file
         calls = (arena.allocate, arena.allocate_zeros, arena.resize, arena.release)
         addresses = (self._state.ctypes.data, *(call.address for call in calls))
         self._handler = _Handler(b"tracekit", 1, addresses)
@@ -91,7 +99,7 @@ class _Arena:
         count = self._state[arena.COUNT]
         self._state[arena.USED] = used = count and self._state[arena.BLOCKS + 2 * count - 1]
         os.ftruncate(self._file, int(used))
-        os.ftruncate(self._file, _CAPACITY)
+        os.ftruncate(self._file, len(self._map))
 
 
 @cache

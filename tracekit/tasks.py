@@ -1,7 +1,7 @@
 """An ingest's two tasks: to read one capture, and to write one rank.
 
-The same functions run on threads and on a cluster. Each leaves its result in the scratch folder, so
-that a task that is run again finds it there.
+The same functions run on threads, in processes and on a cluster. Each leaves its result in the
+scratch folder, so that a task that is run again finds it there.
 """
 
 import json
@@ -66,8 +66,9 @@ class Read:
 
 @dataclass
 class Written:
-    sources: list[dict[str, Any]] = field(default_factory=list)
-    findings: list[Findings] = field(default_factory=list)
+    sources: list[dict[str, Any]]
+    findings: list[Findings]
+    part_count: int
 
 
 def memory_for(sources: Sequence[Source]) -> int:
@@ -178,7 +179,7 @@ def write_rank(rank: int, reads: Sequence[Read], files: RunFiles, settings: Sett
         overlaps = Overlaps([(read.window, read.contents) for read in reads])
         rows = [row for read in reads for row in _write(writer, read, overlaps, settings)]
         writer.finish()
-    written = Written(rows, [read.window.findings for read in reads])
+    written = Written(rows, [read.window.findings for read in reads], writer.part_count)
     if done:
         scratch.set_aside(done, written)
         for name in names:

@@ -14,13 +14,16 @@ from typing import Any
 
 from tracekit.api import Store, StrPath
 
+_log = logging.getLogger("tracekit")
 
-def _job_and_rank(own: str) -> tuple[str, int]:
+
+def _job_and_rank(own: str, run: str | None) -> tuple[str, int]:
     """The first rank to ask names the job. It is no collective, so not every rank need profile."""
     distributed = sys.modules.get("torch.distributed")
     if not (distributed and distributed.is_available() and distributed.is_initialized()):
         return own, 0
-    agreed = distributed.distributed_c10d._get_default_store().compare_set("tracekit/job", "", own)
+    shared = distributed.distributed_c10d._get_default_store()
+    agreed = shared.compare_set(f"tracekit/job/{run or ''}", "", own)
     return agreed.decode(), distributed.get_rank()
 
 
@@ -35,7 +38,7 @@ def _ingest(folder: Path, options: list[str]) -> None:
         command = [sys.executable, "-m", "tracekit", "ingest", str(folder), "--replace", *options]
         ended = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if ended.returncode:
-            logging.getLogger("tracekit").warning("%s was not ingested: %s", folder, ended.stderr)
+            _log.warning("%s was not ingested: %s", folder, ended.stderr)
         else:
             done.write_text(traces)
 
@@ -47,17 +50,25 @@ def trace_handler(
 
     Each trace is saved below `folder`, which the ranks must share. A process in the background then
     makes one run of all that the job has saved, and the program waits for that before it exits.
+    An earlier run of the same name is replaced.
     """
     store = store if isinstance(store, Store) else Store(store)
     root, own = Path(folder).absolute(), f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    options = [f"--store={store.path}", *[f"--run={run}"] * (run is not None)]
+    cluster, limit = store._catalog.cluster, store._catalog.memory_limit
+    given = {"store": store.path, "run": run, "memory-limit": limit}
+    given |= {"engine": "ray", "ray-address": cluster.address} if cluster else {}
+    options = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
 
     def handle(profiler: Any) -> None:
-        job, rank = _job_and_rank(own)
-        (traces := root / job).mkdir(parents=True, exist_ok=True)
-        draft = traces / f".{socket.gethostname()}.{os.getpid()}.json"
-        profiler.export_chrome_trace(str(draft))
-        draft.replace(traces / f"rank{rank}.{time.time_ns()}.pt.trace.json")
-        threading.Thread(target=_ingest, args=(traces, options), daemon=False).start()
+        job, rank = _job_and_rank(own, run)
+        draft = (traces := root / job) / f".{socket.gethostname()}.{os.getpid()}.json"
+        try:
+            traces.mkdir(parents=True, exist_ok=True)
+            profiler.export_chrome_trace(str(draft))
+            draft.replace(traces / f"rank{rank}.{time.time_ns()}.pt.trace.json")
+        except OSError as error:  # the training is worth more than its trace
+            _log.warning("a trace was not saved in %s: %s", traces, error)
+        else:
+            threading.Thread(target=_ingest, args=(traces, options), daemon=False).start()
 
     return handle

@@ -1,12 +1,8 @@
 """Builds a recording from a snapshot."""
 
-import gc
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,32 +16,13 @@ from tracekit.schema import SNAPSHOT
 
 from ..producers import pytorch, serving
 from ..producers.rules import apply_rules
-from .device import Device, read_device
+from .device import UNLOADED, Device, read_device
+from .opcodes import ABSENT
 from .segments import Entry, whole_number
 from .stacks import Sites
-from .unpickle import REPEATED, load_plain
+from .unpickle import REPEATED, Pickle
 
 _MOST_DEVICES = 1024
-_FRAMES_PER_BYTE = 20  # entries may share a list of frames, but not a huge one
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """The collector would walk the millions of new containers again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def _check_size(segments: list[Entry], traces: list[list[Entry]], byte_count: int) -> None:
-    """Every element of a list that is not repeated takes bytes of the file."""
-    blocks = [segment["blocks"] for segment in segments]
-    if len(traces) > _MOST_DEVICES or sum(map(len, chain(blocks, traces))) > byte_count:
-        raise Unreadable(REPEATED)
 
 
 def _add_annotations(recording: Recording, marks: list[Entry]) -> None:
@@ -78,8 +55,9 @@ def _add_device(recording: Recording, name: str, device: Device, first: int, sit
         | {"last_id": None if r.last == NEVER else first + r.last}
         for r in device.ranges
     ]
-    for row, entry in device.failures:
-        stack = sites.sites[sites.numbers([entry.get("frames") or ()])[0]].stack
+    of_failures = sites.numbers([entry.get("frames", ABSENT) for _, entry in device.failures])
+    for (row, entry), site in zip(device.failures, of_failures, strict=True):
+        stack = sites.sites[site].stack
         keys = {"requested_bytes": "size", "stream": "stream", "available_bytes": "device_free"}
         numbers = {column: whole_number(entry[key]) for column, key in keys.items() if key in entry}
         recording.memory_failures.append(
@@ -114,20 +92,21 @@ def _add_memory(recording: Recording, devices: dict[int, Device], sites: Sites) 
     recording.memory, recording.memory_in_order = memory, True
 
 
-def _fill(recording: Recording, snapshot: Any, byte_count: int) -> None:
+def _fill(recording: Recording, source: Pickle) -> None:
+    snapshot = source.load(source.root, UNLOADED)
     snapshot = {"segments": snapshot} if isinstance(snapshot, list) else snapshot
-    segments, traces = list(snapshot["segments"]), list(snapshot.get("device_traces") or ())
-    _check_size(segments, traces, byte_count)
-    of_device = defaultdict(list)
-    for segment in segments:
+    of_device, sites = defaultdict(list), Sites(source)
+    for segment in snapshot["segments"]:
         of_device[whole_number(segment.get("device", 0))].append(segment)
-    history, sites = (
-        {number: trace for number, trace in enumerate(traces) if trace},
-        Sites(_FRAMES_PER_BYTE * byte_count),
-    )
+    traces = source.items([listed] if (listed := snapshot.get("device_traces")) else [])[0]
+    if max(len(traces), len(of_device)) > _MOST_DEVICES:
+        raise Unreadable(REPEATED)
+    histories = {number: source.items([trace])[0] for number, trace in enumerate(traces)}
     devices = {
-        number: read_device(of_device[number], history.get(number, []), sites, recording.findings)
-        for number in sorted({*of_device, *history})
+        number: read_device(
+            source, of_device[number], histories.get(number, traces[:0]), sites, recording.findings
+        )
+        for number in sorted({*of_device, *(n for n, own in histories.items() if len(own))})
     }
     _add_memory(recording, devices, sites)
     recording.stacks = sites.tree.rows
@@ -141,16 +120,12 @@ def _fill(recording: Recording, snapshot: Any, byte_count: int) -> None:
 def read(paths: Sequence[Path], options: ReadOptions) -> list[Recording]:
     recording = Recording(Findings(), producer=SNAPSHOT, tracks=[Track(None, None, SNAPSHOT)])
     with open_bytes(paths[0], recording.findings, options.on_progress) as stream:
-        data = b"".join(stream.blocks())
-    with _without_collection():
-        snapshot, byte_count = load_plain(data), len(data)
-        del data
-        try:
-            _fill(recording, snapshot, byte_count)
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
-            raise Unreadable(f"it is not laid out as a memory snapshot: {cause}") from error
-        del snapshot
+        source = Pickle(stream.blocks())
+    try:
+        _fill(recording, source)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else f"{error!s:.200}"
+        raise Unreadable(f"it is not laid out as a memory snapshot: {cause}") from error
     recording.findings.add(
         "no_timeline", not recording.has_clock or not row_count(recording.memory)
     )

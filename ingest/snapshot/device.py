@@ -1,7 +1,5 @@
 """One device's history, completed backwards from the blocks that it ends with."""
 
-from itertools import compress, repeat
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +12,18 @@ from tracekit.memory.history import NEVER, History, pair, rounded
 from tracekit.memory.replay import fragmentation, replay
 from tracekit.normalise.allocations import bytes_in_use
 
+from .opcodes import ABSENT
 from .segments import RELEASES, RESERVES, Entry, Range, as_arrays, reserved_ranges, whole_number
 from .stacks import Sites
+from .unpickle import Pickle
 
 _OTHER, _ALLOC, _FREE, _SEGMENT, _FAILURE = range(5)
 _ACTIONS = {"alloc": _ALLOC, "free_completed": _FREE, "free": _FREE, "oom": _FAILURE}
 _ACTIONS |= dict.fromkeys((*RESERVES, *RELEASES), _SEGMENT)
-_BATCH = 1024
+_BATCH = 1 << 14
+_FIELDS = ("action", "addr", "size", "stream", "time_us", "frames")
+UNLOADED = ("frames", "device_traces")
+"""What is under these keys is large, and is read as columns."""
 _BLOCK_COLUMNS = ("address", "size_bytes", "requested_bytes", "stream", "site")
 
 
@@ -43,12 +46,12 @@ def _final_blocks(segments: list[Entry], sites: Sites) -> tuple[Columns, dict[st
             elif size:
                 asked = whole_number(block.get("requested_size", origin.get("real_size", size)))
                 rows.append((address, size, asked, whole_number(segment.get("stream", 0))))
-                stacks.append(origin.get("frames") or ())
+                stacks.append(origin.get("frames", ABSENT))
             allocated += size * (block["state"] == "active_allocated")
             address = whole_number(address + size)
     columns = [
         *np.array(rows, np.int64).reshape(-1, 4).T,
-        np.array(sites.numbers(stacks), np.int64),
+        sites.numbers(stacks),
     ]
     largest = max(free, default=0)
     totals = {"allocated_bytes": allocated, "largest_free_bytes": largest}
@@ -57,38 +60,41 @@ def _final_blocks(segments: list[Entry], sites: Sites) -> tuple[Columns, dict[st
     return dict(zip(_BLOCK_COLUMNS, columns, strict=True)), totals | {"fragmentation": ratio}
 
 
-def _column(entries: list[Entry], key: str) -> Array:
-    values = np.fromiter(map(itemgetter(key), entries), np.int64, len(entries))
+def _column(source: Pickle, fields: Columns, key: str) -> Array:
+    if (fields[key] == ABSENT).any():
+        raise KeyError(key)
+    values = source.counts(fields[key])
     for extreme in (values.min(initial=0), values.max(initial=0)):
         whole_number(int(extreme))
     return values
 
 
-def _history_rows(entries: list[Entry], is_alloc: Array, sites: Sites) -> Columns:
-    asked = _column(entries, "size")
-    rows = {"address": _column(entries, "addr"), "stream": _column(entries, "stream")}
+def _history_rows(source: Pickle, fields: Columns, is_alloc: Array) -> Columns:
+    asked, address, stream = (_column(source, fields, key) for key in ("size", "addr", "stream"))
+    rows = {"address": address, "stream": stream, "requested_bytes": asked}
     rows["size_bytes"] = rounded(asked, ROUNDING) * np.where(is_alloc, 1, -1)
-    rows["requested_bytes"], rows["site"] = asked, np.zeros(len(entries), np.int64)
-    allocations = compress(entries, is_alloc.tolist())
-    rows["site"][is_alloc] = sites.numbers(entry.get("frames") or () for entry in allocations)
-    rows["start"] = np.full(len(entries), MISSING)
-    if entries and "time_us" in entries[0]:
-        rows["start"] = np.minimum(_column(entries, "time_us"), NEVER // 1000) * 1000
+    rows["site"] = np.where(is_alloc, fields["frames"], ABSENT)
+    rows["start"] = np.full(len(asked), MISSING)
+    if fields["time_us"].any():
+        rows["start"] = np.minimum(_column(source, fields, "time_us"), NEVER // 1000) * 1000
     return rows
 
 
-def _read_history(trace: list[Entry], sites: Sites) -> tuple[Array, Columns]:
-    """Each entry's action, and the rows. A batch stays in the cache for all its columns."""
+def _read_history(source: Pickle, trace: Array, sites: Sites) -> tuple[Array, Columns]:
+    """Each entry's action, and the rows."""
     actions, rows = np.empty(len(trace), np.uint8), GrowingColumns()
+    meanings = np.array([*_ACTIONS.values(), _OTHER])
     for first in range(0, len(trace) + 1, _BATCH):
-        batch, own = trace[first : first + _BATCH], actions[first : first + _BATCH]
-        own[:] = list(map(_ACTIONS.get, map(itemgetter("action"), batch), repeat(_OTHER)))
-        is_row = (own == _ALLOC) | (own == _FREE)
-        entries = list(compress(batch, is_row.tolist()))
-        rows.append(_history_rows(entries, own[is_row] == _ALLOC, sites))
+        fields = source.fields(trace[first : first + _BATCH], *_FIELDS)
+        if (fields["action"] == ABSENT).any():
+            raise KeyError("action")
+        own = meanings[source.words(fields["action"], list(_ACTIONS))]
+        actions[first : first + _BATCH], is_row = own, (own == _ALLOC) | (own == _FREE)
+        rows.append(_history_rows(source, select(fields, is_row), own[is_row] == _ALLOC))
     found = rows.finish()
     # Threads take the time before the lock, so it may step back a little.
-    return actions, found | {"start": np.maximum.accumulate(found["start"])}
+    start = np.maximum.accumulate(found["start"])
+    return actions, found | {"start": start, "site": sites.numbers(found["site"])}
 
 
 def _with_initial_blocks(rows: Columns, final: Columns, findings: Findings) -> tuple[Columns, int]:
@@ -133,10 +139,10 @@ def _settle(rows: Columns, ranges: list[Range]) -> None:
 
 
 def read_device(
-    segments: list[Entry], trace: list[Entry], sites: Sites, findings: Findings
+    source: Pickle, segments: list[Entry], trace: Array, sites: Sites, findings: Findings
 ) -> Device:
     final, totals = _final_blocks(segments, sites)
-    actions, rows = _read_history(trace, sites)
+    actions, rows = _read_history(source, trace, sites)
     is_row = (actions == _ALLOC) | (actions == _FREE)
     rows, initial = _with_initial_blocks(rows, final, findings)
     rows["is_initial"] = np.arange(len(rows["address"])) < initial
@@ -144,7 +150,8 @@ def read_device(
     def placed(action: int) -> list[tuple[int, Entry]]:
         indices = np.flatnonzero(actions == action)
         before = np.searchsorted(np.flatnonzero(is_row), indices) + initial
-        return [(row, trace[at]) for row, at in zip(before.tolist(), indices.tolist(), strict=True)]
+        entries = (source.load(entry, UNLOADED) for entry in trace[indices].tolist())
+        return list(zip(before.tolist(), entries, strict=True))
 
     ranges = reserved_ranges(segments, placed(_SEGMENT))
     _settle(rows, ranges)

@@ -1,20 +1,18 @@
 """A snapshot's frames as stacks, and what each stack says of its allocation."""
 
 import re
-from collections.abc import Iterable
-from itertools import accumulate, chain, islice
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import NO_ROW
-from tracekit.readers import Unreadable
+from tracekit.arrays import NO_ROW, Array
 from tracekit.schema import Pass, Role
 
 from ..call_tree import CallTree
-from .unpickle import REPEATED
+from .unpickle import Pickle
 
-_LONGEST_TEXT, _BATCH, _WORD = 500, 256, np.dtype(object).itemsize
+_LONGEST_TEXT, _BATCH = 500, 4096
 _OP = re.compile(r"at::_ops::(\w+?)(?:_[A-Z]\w*)?::(?:call|redispatch)")
 _PASSES = {
     r"/optim/\w+\.py": Pass.OPTIMIZER,
@@ -39,22 +37,24 @@ def _text(value: Any) -> str:
 
 
 class Sites:
-    def __init__(self, most_frames: int) -> None:
-        self._frames_left = most_frames
+    def __init__(self, source: Pickle) -> None:
+        self._source = source
         self.tree = CallTree()
         self.sites = [Site(NO_ROW, None, Pass.NONE, Role.NONE)]
         self._by_frames: dict[bytes, int] = {b"": 0}
         self._by_names: dict[tuple[str, ...], int] = {(): 0}
         self._names: dict[int, str] = {}
 
-    def _name(self, frame: dict[str, Any]) -> str:
+    def _learn_names(self, frames: Array) -> None:
         """A Python frame as Kineto names it. A C++ frame begins with a blank."""
-        if (name := self._names.get(id(frame))) is None:
-            file, function, line = _text(frame["filename"]), _text(frame["name"]), frame["line"]
+        source = self._source
+        new = np.array([f for f in set(frames.tolist()) if f not in self._names], frames.dtype)
+        found = source.fields(new, "filename", "name", "line")
+        columns = (new, found["filename"], found["name"], source.counts(found["line"]))
+        for frame, *texts, line in zip(*(column.tolist() for column in columns), strict=True):
+            file, function = (_text(source.scalar(text) if text else None) for text in texts)
             is_python = file.endswith(".py") or file.startswith("<")
-            name = f"{file}({int(line)}): {function}" if is_python else f" {function}"
-            self._names[id(frame)] = name
-        return name
+            self._names[frame] = f"{file}({line}): {function}" if is_python else f" {function}"
 
     def _describe(self, names: tuple[str, ...]) -> Site:
         whole = "\n".join(names).replace("\\", "/")
@@ -66,22 +66,24 @@ class Sites:
             Role.PARAMETERS if _PARAMETERS.search(whole) else Role.NONE,
         )
 
-    def numbers(self, stacks: Iterable[Any]) -> list[int]:
+    def _numbers(self, lists: Array) -> list[int]:
+        frames, lengths = self._source.items(lists)
+        text, ends = frames.tobytes(), (np.cumsum(lengths) * frames.itemsize).tolist()
+        keys = [text[start:stop] for start, stop in pairwise([0, *ends])]
+        if new := [key for key in dict.fromkeys(keys) if key not in self._by_frames]:
+            self._learn_names(np.frombuffer(b"".join(new), frames.dtype))
+        for key in new:
+            names = tuple(map(self._names.__getitem__, np.frombuffer(key, frames.dtype).tolist()))
+            self._by_frames[key] = self._by_names.setdefault(names, len(self.sites))
+            if self._by_frames[key] == len(self.sites):
+                self.sites.append(self._describe(names))
+        return list(map(self._by_frames.__getitem__, keys))
+
+    def numbers(self, stacks: Array | list[int]) -> Array:
         """Each list of frames as an index into `sites`. Frames are mostly shared objects."""
-        known, numbers, rest = self._by_frames, [], iter(stacks)
-        while batch := list(islice(rest, _BATCH)):
-            ends = list(accumulate(map(len, batch)))
-            self._frames_left -= ends[-1]
-            if self._frames_left < 0:
-                raise Unreadable(REPEATED)
-            # The bytes of an array of objects are their addresses, which is twice as quick as id().
-            addresses = np.fromiter(chain.from_iterable(batch), object, ends[-1]).tobytes()
-            for frames, end in zip(batch, ends, strict=True):
-                key = addresses[_WORD * (end - len(frames)) : _WORD * end]
-                if (number := known.get(key)) is None:
-                    names = tuple(map(self._name, frames))
-                    number = known[key] = self._by_names.setdefault(names, len(self.sites))
-                    if number == len(self.sites):
-                        self.sites.append(self._describe(names))
-                numbers.append(number)
+        values, numbers = np.asarray(stacks, np.int64), np.zeros(len(stacks), np.int64)
+        places, index = np.unique(~values[values < 0], return_inverse=True)
+        batches = (~places[first : first + _BATCH] for first in range(0, len(places), _BATCH))
+        found = np.fromiter(chain.from_iterable(map(self._numbers, batches)), np.int64)
+        numbers[values < 0] = found[index]
         return numbers

@@ -19,10 +19,11 @@ def recommend(
     connection: "Connection", selection: Selection, evidence: Evidence | None
 ) -> list[Advice]:
     """A job that fails comes before a slow one, and a slow one before one that wastes memory."""
-    of_memory, least = (
-        memory.findings(connection, selection),
-        evidence and evidence.step_ns * LEAST_SHARE,
-    )
+    from tracekit.store.session import only_ranks
+
+    with only_ranks(connection, [selection.rank]):
+        of_memory = memory.findings(connection, selection)
+    least = evidence and evidence.step_ns * LEAST_SHARE
     found = [rule(evidence) for rule in _RULES] if evidence and least else []
     of_time = [advice for advice in found if advice and (advice.at_stake_ns or 0) >= (least or 0)]
     if of_time and evidence:

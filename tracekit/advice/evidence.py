@@ -9,7 +9,7 @@ from tracekit.views.kernel import kernel_rows
 from tracekit.views.matching import Pod, analyse
 from tracekit.views.pod import calls_in, straggler_rows
 from tracekit.views.selection import Selection
-from tracekit.views.typical import by_key, mean, narrowed, outlasts
+from tracekit.views.typical import mean, narrowed, outlasts
 from tracekit.views.view import Row, producers, query, run_queries, selected
 
 if TYPE_CHECKING:
@@ -35,22 +35,25 @@ class Advice(NamedTuple):
 class Evidence:
     """Events are read for one rank only, so that a thousand ranks cost no more than one."""
 
-    def __init__(self, connection: "Connection", every: Sequence[Row], typical: list[Row]) -> None:
-        """`every` has the steps of all ranks, and `typical` those that the report is about."""
-        self.connection, self.every, self.typical = connection, every, typical
-        # The rank that waits least for the others is the one that sets the pace.
-        self.steps = min(
-            by_key(typical, "rank").values(), key=lambda s: mean(s, "collective_ns") or 0
-        )
+    def __init__(
+        self, connection: "Connection", every: Sequence[Row], typical: list[Row], steps: list[Row]
+    ) -> None:
+        """`every` has the steps of all ranks, and `typical` those that the report is about.
+
+        `steps` are the typical ones of that one rank.
+        """
+        from tracekit.store.session import only_ranks
+
+        self.connection, self.every, self.typical, self.steps = connection, every, typical, steps
         self.selection = narrowed(self.steps)
         self.step_ns = mean(typical, "dur_ns") or 0
         self.has_device = self.steps[0]["device_ns"] is not None
         self._producers = producers(connection)
         work = selected(Selection(self.selection.rank))
-        run_queries(
-            connection, "device_gaps", self.selection, selected_work=work, gap_count=_GAPS_EXPLAINED
-        )
-        run_queries(connection, "advice", self.selection)
+        with only_ranks(connection, [self.selection.rank], "steps", "tracks"):
+            gaps = {"selected_work": work, "gap_count": _GAPS_EXPLAINED}
+            run_queries(connection, "device_gaps", self.selection, **gaps)
+            run_queries(connection, "advice", self.selection)
 
     def per_step(self, column: str) -> int:
         return mean(self.steps, column) or 0

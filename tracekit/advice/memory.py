@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tracekit.advice.evidence import Advice
 from tracekit.render.cells import size
 from tracekit.views.allocators import focus_on, list_allocators
-from tracekit.views.failures import HELP, recorded_failures
+from tracekit.views.failures import cures_for, recorded_failures
 from tracekit.views.fragmentation import analyse
 from tracekit.views.memory_live import leak_rows
 from tracekit.views.selection import Selection
@@ -27,13 +27,13 @@ def _failure(connection: "Connection", selection: Selection, failure: Row) -> Ad
         f"{allocator['device']} ran out of memory",
         None,
         f"A request for {size(failure['requested_bytes'])} failed. {found.get('why', '')}".strip(),
-        found.get("help") or HELP["real use"],
+        found.get("help") or cures_for(connection)["real use"],
         "--view fragmentation",
         failure["requested_bytes"],
     )
 
 
-def _waste(allocator: Row) -> Iterator[Advice]:
+def _waste(connection: "Connection", allocator: Row) -> Iterator[Advice]:
     """A cache that holds spare memory does no harm while the device has room."""
     reserved, capacity = allocator["peak_reserved_bytes"] or 0, allocator["capacity_bytes"] or 0
     waste = reserved - allocator["peak_bytes"]
@@ -43,7 +43,7 @@ def _waste(allocator: Row) -> Iterator[Advice]:
             "Much of the reserved memory is never in use",
             None,
             f"{allocator['device']} reserves {size(reserved)}, and uses {size(reserved - waste)}.",
-            HELP["fragmentation"],
+            cures_for(connection)["fragmentation"],
             "--view fragmentation",
             waste,
         )
@@ -85,4 +85,8 @@ def findings(connection: "Connection", selection: Selection) -> list[Advice]:
     if failures := recorded_failures(connection, allocators):
         failed = _failure(connection, selection, failures[0])
         return [failed, *_leak(connection, selection, failures[0]["of"])]
-    return [a for row in allocators[:1] for a in (*_leak(connection, selection, row), *_waste(row))]
+    return [
+        a
+        for row in allocators[:1]
+        for a in (*_leak(connection, selection, row), *_waste(connection, row))
+    ]

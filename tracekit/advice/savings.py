@@ -14,7 +14,7 @@ from tracekit.replay.changes import (
     own_edges,
     reweigh,
 )
-from tracekit.replay.graph import CUT, Graph
+from tracekit.replay.graph import CUT, Graph, Times
 from tracekit.replay.model import Model
 from tracekit.replay.waits import Link
 from tracekit.schema import Activity
@@ -68,19 +68,20 @@ def with_savings(found: Sequence[Advice], evidence: Evidence) -> list[Advice]:
     steps = [step for step in evidence.typical if step["step"] == number]
     steps = sorted(steps, key=lambda step: step["rank"] not in first)[:_MOST_RANKS]
     model = Model(evidence.connection, steps, evidence.pod, is_excerpt=True)
-    work = model.events.last[model.events.is_work & model.events.in_step]
+    events = model.events
 
-    def length(time: np.ndarray) -> int:
+    def length(times: Times) -> int:
         """A step is not over, whatever the host does, before a device has had time for its work."""
-        return max(
-            model.step_ns(time), int(time[work].max(initial=0) - time[work].min(initial=1 << 62))
-        )
+        pace = model.pace_setter(times)
+        is_work = events.is_work & events.in_step & ((events.rank == pace) | (pace is None))
+        ends = times.time[events.last[is_work]]
+        return max(model.step_ns(times.time, pace), int(np.ptp(ends)) if len(ends) else 0)
 
     def saving(advice: Advice) -> float | None:
-        if advice.rule not in _CURES or not (before := length(model.recorded.time)):
+        if advice.rule not in _CURES or not (before := length(model.recorded)):
             return None
         weight = reweigh(model.graph, _CURES[advice.rule](model.graph, evidence))
-        share = max(1 - length(model.graph.replay(weight).time) / before, 0)
+        share = max(1 - length(model.graph.replay(weight)) / before, 0)
         # The one step that is replayed may have more of that cost than the typical step has.
         return min(share * evidence.step_ns, advice.at_stake_ns or 0)
 

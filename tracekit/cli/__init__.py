@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import signal
 import sys
 from types import FrameType
@@ -10,6 +9,7 @@ from types import FrameType
 from tracekit.cli.commands import app
 from tracekit.cli.console import MessageHandler, say, settings
 from tracekit.errors import TracekitError, UsageError
+from tracekit.startup import start_quickly
 
 _INTERRUPTED = 130
 
@@ -48,27 +48,8 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-class _HideUnusedLibraries:
-    """pyarrow and numba import these wherever they are installed, which takes most of a second."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name in ("pandas", "scipy"):
-            raise ModuleNotFoundError(f"the tracekit command does not load {name}", name=name)
-
-
-def _start_quickly() -> None:
-    """For a process that runs one command and exits. The Python API does none of this."""
-    # Importing numba makes many objects and no garbage, and events are not objects at all.
-    gc.disable()
-    # Nothing here multiplies matrices, so BLAS needs no threads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's own allocator keeps what it frees, and numpy cannot use it.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    sys.meta_path.insert(0, _HideUnusedLibraries())
-
-
 def main() -> None:
-    _start_quickly()
+    start_quickly()
     signal.signal(signal.SIGTERM, _interrupt)  # so that a half-written run is cleaned up
     status = run(sys.argv[1:])
     gc.freeze()  # or the interpreter collects on its way out

@@ -76,5 +76,8 @@ def diff(
         if not (steps := result.tables["steps"].to_dicts()):
             raise TracekitError("--fail-above needs a step time, and the runs have none in common")
         for step in regressions(steps, float(fail_above[:-1]) / 100):
-            say("error", f"the step is {step['relative_change']:.1%} slower, above {fail_above}")
-            raise typer.Exit(1)
+            found = f"the step is {step['relative_change']:.1%} slower, above {fail_above}"
+            if step["verdict"] != "within noise":
+                say("error", found)
+                raise typer.Exit(1)
+            say("warning", f"{found}, but it varies by more than that. Record more steps.")

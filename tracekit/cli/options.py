@@ -180,7 +180,7 @@ SampleRateOption = Annotated[
 ]
 JobsOption = Annotated[
     int | None,
-    typer.Option("--jobs", min=1, metavar="N", help="Threads to ingest with. Default: every core."),
+    typer.Option("--jobs", min=1, metavar="N", help="Cores to ingest with. Default: every core."),
 ]
 DebugOption = Annotated[
     bool, typer.Option("--debug", callback=_set_debug, help="Show the traceback of an error.")

@@ -124,12 +124,14 @@ def _files_under(folder: Path, store: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"{printable(error.filename)}: {error.strerror}. Check its permissions.")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
+    seen = {store}
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(Path(parent).resolve())
         if _reader_of(Path(parent)):
             folders.clear()
             yield Path(parent)
             continue
-        inside = (name for name in folders if Path(parent, name).resolve() != store)
+        inside = (name for name in folders if Path(parent, name).resolve() not in seen)
         folders[:] = sorted(
             (name for name in inside if not name.startswith(".")), key=natural_order
         )

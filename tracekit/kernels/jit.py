@@ -16,6 +16,7 @@ import numba
 import platformdirs
 import xxhash
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.sigutils import normalize_signature
 from numba.extending import register_jitable
@@ -40,11 +41,18 @@ def _cache_folder(home: Path) -> str:
     return os.path.join(root, f"kernels-{digest.hexdigest()}")
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import its whole compiler, which takes half a second of each run."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def _enable_caching(compiled: Any, function: Callable[..., Any]) -> None:
     users_setting = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
     with suppress(RuntimeError):  # with no writable folder at all, compile on every run
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)
     numba.config.CACHE_DIR = users_setting
 
 

@@ -15,6 +15,7 @@ from tracekit.schema import Activity, Kind
 from tracekit.views.showing import suggestion
 
 _DEVICE = (Activity.DEVICE_COMPUTE, Activity.DEVICE_TO_DEVICE)
+_LONGEST_OVERHEAD_NS = 1_000_000
 
 
 class Change(NamedTuple):
@@ -42,7 +43,9 @@ def _launching(graph: Graph) -> Mask:
     add_up_subtrees(events.parent, launches)
     is_call = np.isin(events.kind, (Kind.OP, Kind.API, Kind.SPAN))
     edges = own_edges(graph, events.within((launches > 0) & is_call))
-    return np.asarray(edges & np.isin(graph.activity, (Activity.LAUNCH, Activity.HOST_COMPUTE)))
+    # A longer stretch is set-up, or an op's own work.
+    is_overhead = (graph.activity == Activity.HOST_COMPUTE) & (graph.weight < _LONGEST_OVERHEAD_NS)
+    return np.asarray(edges & (is_overhead | (graph.activity == Activity.LAUNCH)))
 
 
 def other_host_work(graph: Graph) -> Change:

@@ -9,9 +9,10 @@ import numpy as np
 from tracekit.arrays import MISSING, NO_ROW, Array, follow
 from tracekit.memory_limit import expect, limit_bytes
 from tracekit.replay.events import Events, fetch_columns
-from tracekit.replay.graph import Graph, Times
+from tracekit.replay.graph import CUT, Graph, Times
 from tracekit.replay.waits import Link, Waits, find_waits
 from tracekit.schema import Activity, Kind
+from tracekit.store.session import only_ranks
 from tracekit.views.groups import Call
 from tracekit.views.matching import Pod
 from tracekit.views.selection import Selection
@@ -72,21 +73,20 @@ class Model:
         expect(BYTES_PER_EVENT * sum(step["event_count"] for step in steps))
         connection.execute("DROP TABLE IF EXISTS scaled_frames")
         create_table(connection, "scaled_frames", {"name": "VARCHAR"}, ([name] for name in frames))
-        run_queries(
-            connection, "replay", Selection(), chosen=chosen, in_steps=in_steps, missing=MISSING
-        )
         offsets = {row["rank"]: row["offset_ns"] for row in pod.offsets}
-        self.steps, self.events = steps, Events(connection, steps, offsets)
-        sources = (
-            fetch_columns(connection, f"replayed_{n}") for n in ("syncs", "flows", "dataflow")
-        )
-        self._waits, self._extra_times = find_waits(self.events, *sources), list[int]()
+        with only_ranks(connection, ranks, "tracks", "flows"):
+            sql = {"chosen": chosen, "in_steps": in_steps, "missing": MISSING}
+            run_queries(connection, "replay", Selection(), **sql)
+            self.steps, self.events = steps, Events(connection, steps, offsets)
+            names = ("syncs", "flows", "dataflow")
+            sources = (fetch_columns(connection, f"replayed_{name}") for name in names)
+            self._waits, self._extra_times = find_waits(self.events, *sources), list[int]()
         self._join_collectives(pod.calls)
         self.bounds = self.events.first[self.events.cuts]
         self.is_device_bound = False
-        self._spans = [
-            span for own in by_key(self._numbered(), "rank").values() for span in self._measure(own)
-        ]
+        self._spans: dict[int, list[tuple[int, int, int]]] = {
+            rank: self._measure(own) for rank, own in by_key(self._numbered(), "rank").items()
+        }
         self.graph = Graph(self.events, self._waits, np.array(self._extra_times, np.int64))
         self.recorded = self.graph.replay()
 
@@ -153,22 +153,47 @@ class Model:
             last["rank"], np.array([max(ends) + events.offsets[last["rank"]]])
         )
         count = typical[-1]["index"] - typical[0]["index"] + 1
-        return [(self.bounds[typical[0]["index"], 0], end, count)]
+        return [(self._once_caught_up(typical[0]), end, count)]
 
-    def step_ns(self, time: Array) -> int:
-        """The mean over the ranks' typical steps."""
-        first, last, count = np.array(self._spans).T
+    def _once_caught_up(self, step: Row) -> int:
+        """The step's start, or if that is later, the end of the work that earlier ones launched."""
+        events, start = self.events, int(self.bounds[step["index"], 0])
+        earlier = events.is_work & (events.rank == step["rank"]) & (events.step != MISSING)
+        ends = events.last[earlier & (events.step < step["step"])]
+        if events.time[ends].max(initial=0) <= events.time[start]:
+            return start
+        end = ends[events.time[ends].argmax()]
+        point = self._new_point(int(events.time[end]))
+        self._waits.append(Waits(np.array([start, end]), np.full(2, point), Link.HAND_OFF, False))
+        return point
+
+    def step_ns(self, time: Array, rank: int | None = None) -> int:
+        """The mean over the typical steps, of all ranks or of one."""
+        spans = [
+            span for own, found in self._spans.items() if rank in (None, own) for span in found
+        ]
+        first, last, count = np.array(spans).T
         return round(int((time[last] - time[first]).sum()) / int(count.sum()))
 
-    def path(self, times: Times, cut_by: int | None = None) -> Pieces:
+    def pace_setter(self, times: Times) -> int | None:
+        """Where no rank waits for another, the middle one stands for a job with no straggler."""
+        if not (times.weight[self.graph.link == Link.PEER] == CUT).any():
+            return None
+        ranks = sorted(self._spans, key=lambda rank: self.step_ns(times.time, rank))
+        return ranks[(len(ranks) - 1) // 2]
+
+    def path(self, times: Times, cut_by: int | None = None, ends_on: int | None = None) -> Pieces:
         """Back from the last step to end, or the last device work that a step launched.
 
         It is cut by the steps of the rank that it ends on, unless another is given.
         """
         work, ranks = self.events.is_work & self.events.in_step, [s["rank"] for s in self.steps]
         ends = np.append(self.bounds[:, 1], self.events.last[work])
-        latest = times.time[ends].argmax()
-        end, rank = ends[latest], np.append(ranks, self.events.rank[work])[latest]
+        owners = np.append(ranks, self.events.rank[work])
+        latest = np.where(
+            (owners == ends_on) | (ends_on not in ranks), times.time[ends], -1
+        ).argmax()
+        end, rank = ends[latest], owners[latest]
         own = np.flatnonzero(np.array(ranks) == (cut_by if cut_by in ranks else rank))
         starts, stops = times.time[self.bounds[own]].T
         edges = self.graph.path_to(end, times)

@@ -74,7 +74,12 @@ def _slack_table(model: Model) -> Any:
 
 
 def _replay(
-    connection: "Connection", steps: Sequence[Row], pod: Pod, parts: list[list[int]], number: int
+    connection: "Connection",
+    steps: Sequence[Row],
+    pod: Pod,
+    rank: int | None,
+    parts: list[list[int]],
+    number: int,
 ) -> tuple[dict[str, Any], Counter[str]]:
     """One stretch, with a step on either side, so that its own path is that of the whole."""
     own, is_excerpt = parts[number], len(parts) > 1
@@ -82,7 +87,8 @@ def _replay(
     replayed = {*before[-1:], *own, *after[:1]}
     model = Model(connection, [s for s in steps if s["step"] in replayed], pod, (), is_excerpt)
     last = max(steps, key=lambda step: step["start_ns"] + step["dur_ns"])
-    if not len((pieces := model.path(model.recorded, last["rank"] if is_excerpt else None)).edge):
+    cut_by = last["rank"] if is_excerpt and rank is None else None
+    if not len((pieces := model.path(model.recorded, cut_by, rank)).edge):
         return {}, Counter()
     tables = {"critical_path": _path_table(model, pieces, pod), "slack": _slack_table(model)}
     for name, table in tables.items() if is_excerpt else ():
@@ -92,7 +98,9 @@ def _replay(
     return tables, model.doubts(pieces)
 
 
-def create_tables(connection: "Connection", steps: Sequence[Row], pod: Pod) -> list[str]:
+def create_tables(
+    connection: "Connection", steps: Sequence[Row], pod: Pod, rank: int | None
+) -> list[str]:
     """Returns the notes on the path."""
     connection.execute(_EMPTY)
     if not steps:
@@ -100,7 +108,7 @@ def create_tables(connection: "Connection", steps: Sequence[Row], pod: Pod) -> l
     parts = stretches(steps)
     doubts = Counter(stretches=len(parts) * (len(parts) > 1))
     for tables, more in map_sessions(
-        connection, lambda own, number: _replay(own, steps, pod, parts, number), range(len(parts))
+        connection, lambda own, n: _replay(own, steps, pod, rank, parts, n), range(len(parts))
     ):
         doubts += more
         for name, table in tables.items():

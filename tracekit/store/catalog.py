@@ -23,6 +23,7 @@ class Catalog:
         """The last two are how work on the store is to be done."""
         self.root, self.memory_limit, self.cluster = root, memory_limit, cluster
         self.runs_folder = root / "runs"
+        self._unreadable: set[str] = set()
 
     def exists(self) -> bool:
         try:
@@ -94,7 +95,10 @@ class Catalog:
             except FileNotFoundError:
                 pass  # unfinished, or removed just now
             except (OSError, ValueError, KeyError, TypeError):
-                _log.warning("%s cannot be read, so its run is left out", folder / MANIFEST)
+                if folder.name not in self._unreadable:
+                    self._unreadable.add(folder.name)
+                    advice = "so its run is left out. Restore it, or delete its folder."
+                    _log.warning("%s cannot be read, %s", folder / MANIFEST, advice)
         return sorted(found, key=lambda run: (run.sequence, run.id))
 
     def runs(self) -> list[Manifest]:

@@ -24,6 +24,7 @@ class Manifest:
     event_count: int
     dur_ns: int
     size_bytes: int
+    part_count: int  # of Parquet files
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -32,6 +33,11 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         replace_text(folder / MANIFEST, json.dumps(asdict(self), indent=1) + "\n")
+
+
+def part_prefix(rank: int) -> str:
+    """How the names of a rank's files start."""
+    return f"rank{rank:05}-"
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -86,10 +86,13 @@ class RunFiles:
             group = {name: pa.array([row.get(name) for row in rows], types[name]) for name in names}
             self.write(table, part, [group])
 
-    def complete(self) -> int:
-        """Give every table a file, as a glob must match something. Returns the run's size."""
+    def complete(self, rank_parts: int) -> tuple[int, int]:
+        """Give every table a file, as a glob must match something. Returns bytes and files."""
+        if len(list(self._folder.glob("*/rank*.parquet"))) != rank_parts:
+            raise OSError("some of the new run's files were removed while it was written")
         # An ingest that was killed may have left half of one.
         parts = (path for path in self._folder.glob("*/*.parquet") if path.stem != "empty")
         for table in TABLES.keys() - {path.parent.name for path in parts}:
             self.write(table, "empty", [])
-        return sum(path.stat().st_size for path in self._folder.glob("*/*.parquet"))
+        sizes = [path.stat().st_size for path in self._folder.glob("*/*.parquet")]
+        return sum(sizes), len(sizes)

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from tracekit.cluster import ClusterError
 from tracekit.places import is_url, make_folder, remove_tree, replace_bytes
+from tracekit.schema import TABLES
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import MANIFEST
 
@@ -45,8 +46,20 @@ def _claim_of(folder: Path) -> tuple[PendingRun, float]:
     try:
         claim = json.loads((folder / _SCRATCH / _CLAIM).read_bytes())
         return PendingRun(claim["name"], folder, claim["key"], True), time.time() - claim["renewed"]
-    except (OSError, ValueError, LookupError, TypeError):
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
         return PendingRun("", folder, ""), _ABANDONED_SECONDS
+    except OSError:  # which says nothing of its owner
+        return PendingRun("", folder, ""), 0
+
+
+def _is_ours(folder: Path) -> bool:
+    """A store may be a working folder, where others also keep their `runs`."""
+    try:
+        return re.fullmatch(r"[\w-]+-[0-9a-f]{8}", folder.name) is not None and all(
+            path.name in (*TABLES, _SCRATCH) or MANIFEST in path.name for path in folder.iterdir()
+        )
+    except OSError:
+        return False
 
 
 def _is_alive(run: PendingRun, age: float) -> bool:
@@ -65,6 +78,8 @@ def _sweep(catalog: Catalog, key: str) -> tuple[list[PendingRun], PendingRun | N
     for folder in catalog.run_folders():
         # In this order, because a claim goes only once the manifest is there.
         (run, age), is_published = _claim_of(folder), (folder / MANIFEST).exists()
+        if not (run.key or _is_ours(folder)):
+            continue
         if _is_alive(run, age):
             alive.append(run)
         elif run.key == key and not (is_published or resumable):

@@ -15,6 +15,7 @@ from tracekit.normalise import normalise
 from tracekit.normalise.ranks import Window
 from tracekit.recording import Recording
 from tracekit.schema import TABLES, Activity, Kind, Pass, Role
+from tracekit.store.manifest import part_prefix
 from tracekit.store.parquet import ROW_GROUP_ROWS, RunFiles
 from tracekit.threads import thread_pool
 
@@ -69,7 +70,7 @@ class RankWriter:
         self._files, self._rank, self._step_marker, self._jobs = files, rank, step_marker, jobs
         self.event_count = 0
         self._stack_count = self._memory_count = self._file_count = 0
-        self._part_count = 0
+        self.part_count = 0
         self._steps: set[int] = set()
         self._tracks: dict[tuple[Any, ...], dict[str, Any]] = {}
         self._described: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {
@@ -121,12 +122,12 @@ class RankWriter:
             self._write_rows(table, summed)
 
     def _write_rows(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
-        ranked = [{"rank": self._rank, **row} for row in rows]
-        self._files.write_rows(table, self._next_part(), ranked)
+        if ranked := [{"rank": self._rank, **row} for row in rows]:
+            self._files.write_rows(table, self._next_part(), ranked)
 
     def _next_part(self) -> str:
-        self._part_count += 1
-        return f"rank{self._rank:05}-{self._part_count:05}"
+        self.part_count += 1
+        return f"{part_prefix(self._rank)}{self.part_count:05}"
 
     def _adopt_tracks(self, recording: Recording, window: Window) -> None:
         ids = np.empty(len(recording.tracks), np.int32)

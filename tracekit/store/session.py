@@ -1,9 +1,11 @@
 """A DuckDB connection in which a run's tables are views."""
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import TypeVar
 
 import duckdb
@@ -15,8 +17,8 @@ from tracekit.memory_limit import limited
 from tracekit.places import filesystem, is_url
 from tracekit.schema import TABLES
 from tracekit.store.catalog import Catalog
-from tracekit.store.manifest import Manifest
-from tracekit.store.views_sql import all_runs_views, run_views, set_root
+from tracekit.store.manifest import MANIFEST, Manifest, part_prefix
+from tracekit.store.views_sql import all_runs_views, run_views, set_root, view_of_parts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +28,33 @@ _NOT_THE_FILES = (
     *(duckdb.DataError, duckdb.InterruptException, duckdb.OutOfMemoryException),
     duckdb.PermissionException,
 )
-_opened = ContextVar[tuple[Catalog, Manifest]]("opened")
+
+
+@dataclass
+class _Session:
+    catalog: Catalog
+    run: Manifest
+    parts: dict[str, list[str]] = field(default_factory=dict)
+    """The names of each table's files."""
+    shown: dict[str, list[str]] = field(default_factory=dict)
+    """Those that its view reads."""
+
+
+_opened = ContextVar[_Session]("opened")
+
+
+def _damaged(run: Manifest, cause: str) -> StoreError:
+    return StoreError(
+        f"the run {run.name!r} was removed or is damaged: {cause.rstrip('.')}. "
+        f"Ingest it again with --run {shlex.quote(run.name)} --replace."
+    )
+
+
+def _files_of(catalog: Catalog, run: Manifest) -> list[Path]:
+    """If some are missing, a query would quietly sum the rest."""
+    if len(files := list(catalog.folder(run).glob("*/*.parquet"))) < run.part_count:
+        raise _damaged(run, f"it has {len(files):,} of its {run.part_count:,} files")
+    return files
 
 
 def _check_files(catalog: Catalog, runs: Iterable[Manifest], tables: Iterable[str]) -> None:
@@ -38,10 +66,7 @@ def _check_files(catalog: Catalog, runs: Iterable[Manifest], tables: Iterable[st
                 for table in tables:
                     connection.execute(f"SELECT min(hash(COLUMNS(*))) FROM {table}").fetchall()
         except (QueryError, OSError) as error:
-            raise StoreError(
-                f"the run {run.name!r} was removed or is damaged; ingest it again with --replace. "
-                + str(error).splitlines()[0]
-            ) from error
+            raise _damaged(run, str(error).splitlines()[0]) from error
 
 
 def _define(connection: Connection, catalog: Catalog, views: list[str]) -> None:
@@ -55,13 +80,20 @@ def open_session(
     catalog: Catalog, run: Manifest, tables: Iterable[str] = TABLES, all_runs: bool = False
 ) -> Iterator[Connection]:
     """Each view opens a file, so ask only for those that are needed."""
-    runs, token = catalog.runs() if all_runs else [], _opened.set((catalog, run))
+    runs, token = catalog.runs() if all_runs else [], _opened.set(own := _Session(catalog, run))
     try:
+        files = {one.id: _files_of(catalog, one) for one in runs or [run]}.get(run.id, ())
+        for table, name in sorted(path.parts[-2:] for path in files):
+            own.parts.setdefault(table, []).append(name)
+        own.shown = own.parts
         with limited(catalog.memory_limit), connect() as connection:
             _define(
                 connection, catalog, run_views(run, tables) + (all_runs_views(runs) if runs else [])
             )
             yield connection
+        # A removal takes the manifest first.
+        for gone in (r for r in runs or [run] if not (catalog.folder(r) / MANIFEST).exists()):
+            raise _damaged(gone, "it went while it was read")
     except (QueryError, OSError) as error:
         if not isinstance(error.__cause__, _NOT_THE_FILES):
             _check_files(catalog, [run, *(r for r in runs if r != run)], tables)
@@ -70,11 +102,31 @@ def open_session(
         _opened.reset(token)
 
 
+@contextmanager
+def only_ranks(connection: Connection, ranks: Iterable[int | None], *more: str) -> Iterator[None]:
+    """For the while, `events` and the tables in `more` may lack other ranks. None stands for all.
+
+    A filter on `rank` alone would still open each of the run's files, for each query.
+    """
+    own = _opened.get()
+    starts = tuple("" if rank is None else part_prefix(rank) for rank in ranks)
+
+    def show(parts: dict[str, list[str]]) -> None:
+        for table in (table for table in parts if parts[table] != own.shown[table]):
+            connection.execute(view_of_parts(own.run, table, parts[table]))
+        own.shown = own.shown | parts
+
+    before, every = own.shown, {t: own.parts[t] for t in ("events", *more) if t in own.parts}
+    show({t: [n for n in names if n.startswith(starts)] or names for t, names in every.items()})
+    yield
+    show(before)
+
+
 def map_sessions(
     connection: Connection, work: Callable[[Connection, Item], Result], items: Sequence[Item]
 ) -> Iterator[Result]:
     """In turn in this session, or with a cluster, each in a session of its own on a worker."""
-    catalog, run = _opened.get()
+    catalog, run = _opened.get().catalog, _opened.get().run
     if not catalog.cluster:
         return (work(connection, item) for item in items)
 
@@ -86,6 +138,6 @@ def map_sessions(
 
 
 def stored_diagnostics(connection: Connection, rank: int | None = None) -> list[Diagnostic]:
-    columns = ", ".join(field.name for field in fields(Diagnostic))
+    columns = ", ".join(one.name for one in fields(Diagnostic))
     query = f"SELECT {columns} FROM diagnostics WHERE coalesce(rank = $rank, true)"
     return [Diagnostic(*row) for row in connection.execute(query, {"rank": rank}).fetchall()]

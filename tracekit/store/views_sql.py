@@ -16,8 +16,9 @@ def _quote(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _view(schema: str, table: str, runs: Sequence[Manifest]) -> str:
-    parts = ", ".join(f"{_ROOT} || {_quote(f'/runs/{run.id}/{table}/*.parquet')}" for run in runs)
+def _view(schema: str, table: str, runs: Sequence[Manifest], names: Sequence[str] = ()) -> str:
+    paths = (f"/runs/{run.id}/{table}/{name}" for run in runs for name in names or ["*.parquet"])
+    parts = ", ".join(f"{_ROOT} || {_quote(path)}" for path in paths)
     # Runs of different versions may differ in their columns; a folder named a=b is no partition.
     options = "hive_partitioning = false"
     if len({run.tracekit_version for run in runs}) > 1:
@@ -33,6 +34,10 @@ def set_root(root: Path) -> str:
 
 def run_views(run: Manifest, tables: Iterable[str] = TABLES) -> list[str]:
     return [_view("", table, [run]) for table in tables]
+
+
+def view_of_parts(run: Manifest, table: str, names: Sequence[str]) -> str:
+    return _view("", table, [run], names)
 
 
 def all_runs_views(runs: Sequence[Manifest]) -> list[str]:

@@ -87,13 +87,14 @@ def check_selection(connection: "Connection", run: Manifest, selection: Selectio
 
 
 def build_report(catalog: Catalog, run: Manifest, view: View, selection: Selection) -> Report:
-    from tracekit.store.session import open_session, stored_diagnostics
+    from tracekit.store.session import only_ranks, open_session, stored_diagnostics
 
     check_options(view, selection)
     needed = {*view.reads, "diagnostics", "sources", *["steps"] * (selection.step is not None)}
     with open_session(catalog, run, needed) as connection:
         check_selection(connection, run, selection)
-        tables, notes = view.build(connection, selection)
+        with only_ranks(connection, [selection.rank]):
+            tables, notes = view.build(connection, selection)
         diagnostics = stored_diagnostics(connection, selection.rank)
     if view.sums_ranks and selection.rank is None and len(run.ranks) > 1:
         notes.append(f"Figures are sums over {len(run.ranks)} ranks; --rank picks one.")

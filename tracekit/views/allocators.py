@@ -27,6 +27,12 @@ POINT_COUNT = 400
 _ORDER = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
 
 
+def only_snapshots(connection: "Connection") -> bool:
+    """A snapshot has steps, for its leaks, but says nothing of their time."""
+    of_snapshots = "memory_totals ON producer = allocator AND supersedes IS NOT NULL"
+    return not exists(connection, f"sources ANTI JOIN {of_snapshots}")
+
+
 def list_allocators(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
     """Those that `--allocator` picks: devices before the host, and the highest peak first."""
     with_trace = exists(connection, "memory_totals SEMI JOIN sources ON producer = supersedes")
@@ -81,6 +87,8 @@ def focus_on(connection: "Connection", selection: Selection, allocator: Row, at:
     for name in ("device", "allocator"):
         connection.execute(f"SET VARIABLE {name} = $text", {"text": allocator[name]})
     moment = _moment(connection, allocator, at)
+    if selection.step not in (None, moment["step"]) and at[0] in "#0123456789" and selection.at:
+        raise UsageError(f"--at {at} is not in step {selection.step}. Give only one of the two.")
     place = {name: int(moment[name]) for name in ("rank", "file_number")}
     run_queries(connection, "memory_history", selection, point_count=POINT_COUNT, **place)
     when = f"the {at}" if at in ("peak", "end") else at

@@ -10,7 +10,7 @@ from tracekit.views.matching import Pod, analyse
 from tracekit.views.selection import Selection
 from tracekit.views.steps import ACTIVITY_FIELDS, STACKED
 from tracekit.views.typical import load_steps, step_notes
-from tracekit.views.view import Result, View, fetch, query, run_queries, side_limit
+from tracekit.views.view import Result, View, exists, fetch, query, run_queries, side_limit
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -57,18 +57,26 @@ _SLACK = (
 )
 
 
-def create_path_tables(connection: "Connection", pod: Pod | None = None) -> list[str]:
-    """Define `critical_path` and `slack`, and return the notes on them."""
+def create_path_tables(
+    connection: "Connection", pod: Pod | None = None, rank: int | None = None
+) -> list[str]:
+    """Define `critical_path` and `slack`, and return the notes on them. It may end on a rank."""
     from tracekit.replay.path_tables import create_tables  # here, because it brings numba
 
     steps = load_steps(connection, Selection())
-    return create_tables(connection, steps, pod or analyse(connection)) + step_notes(steps)
+    return create_tables(connection, steps, pod or analyse(connection), rank) + step_notes(steps)
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:
-    notes, few = create_path_tables(connection), side_limit(selection)
+    notes, few = create_path_tables(connection, rank=selection.rank), side_limit(selection)
+    if selection.rank is not None and exists(connection, f"sources WHERE rank <> {selection.rank}"):
+        notes.append(
+            f"The path ends on rank {selection.rank}, and crosses those that it waits for."
+        )
     sums = (f"coalesce(sum(time_ns) FILTER (activity = '{a}'), 0) AS {a}_ns" for a in ACTIVITIES)
-    run_queries(connection, "critical_path", selection, by_activity=", ".join(sums))
+    run_queries(
+        connection, "critical_path", replace(selection, rank=None), by_activity=", ".join(sums)
+    )
     ops = query(connection, "FROM view_ops ORDER BY path_ns DESC, name")
     # A few rows should be the longest. All of them read best in order.
     order, title = ("dur_ns DESC, start_ns", "The longest pieces") if few else ("start_ns", "")

@@ -1,7 +1,9 @@
 """`tracekit diff`: what changed between two runs, and whether that is more than noise."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field
@@ -35,20 +37,31 @@ _MEMORY = (
 _PAIRS = [Chart("pairs", ("before_ns", "after_ns"))]
 _LISTS = {"ops": "Op", "kernels": "Kernel", "scopes": "Scope"}
 _REAL = ("slower", "faster", "new", "gone", "more calls", "fewer calls", "longer", "shorter")
-# Student's t for 99%, by degrees of freedom. A diff makes many comparisons.
-_T = {1: 63.7, 2: 9.9, 3: 5.8, 4: 4.6, 6: 3.7, 10: 3.2, 20: 2.85, 50: 2.68}
+# Student's t by degrees of freedom: for 99% among the many rows, and for 95% of the one step time.
+_FREEDOM = (1, 2, 3, 4, 6, 10, 20, 50, math.inf)
+_T_OF_ROWS = (63.7, 9.92, 5.84, 4.60, 3.71, 3.17, 2.85, 2.68, 2.58)
+_T_OF_STEPS = (12.7, 4.30, 3.18, 2.78, 2.45, 2.23, 2.09, 2.01, 1.96)
 _SMALLEST_CHANGE = 0.02
+_NO_CHANGE = (
+    "No op or kernel changed by 1% of a step and more than it varies, waits for the device aside."
+)
 
 
-def _noise(before: Figure, after: Figure) -> float | None:
+def _student(table: Sequence[float], freedom: float) -> float:
+    """The logarithm of t is nearly linear in the inverse of the degrees of freedom."""
+    at = bisect_right(_FREEDOM, freedom)
+    low, high = 1 / _FREEDOM[at - 1], 1 / _FREEDOM[at]
+    return table[at - 1] * math.pow(table[at] / table[at - 1], (low - 1 / freedom) / (low - high))
+
+
+def _noise(before: Figure, after: Figure, table: Sequence[float]) -> float | None:
     """Welch's test: a smaller change may well be chance."""
     if before.error is None or after.error is None:
         return None
     if not (variance := before.error**2 + after.error**2):
         return 0
     spread = before.error**4 / (before.samples - 1) + after.error**4 / (after.samples - 1)
-    freedom = variance**2 / spread
-    return next(t for n, t in reversed(_T.items()) if n <= max(freedom, 1)) * math.sqrt(variance)
+    return _student(table, max(variance**2 / spread, 1)) * math.sqrt(variance)
 
 
 def _verdict(before: Figure, after: Figure, noise: float | None) -> str:
@@ -75,7 +88,8 @@ def _rows(before: Side, after: Side) -> dict[str, list[Row]]:
             *(s.figures.get(key, Figure(0)) for s in (before, after)),
         )
         if (old.value or new.value) and (table != "steps" or (old.value and new.value)):
-            noise, unit = _noise(old, new), "bytes" if table == "memory" else "ns"
+            noise = _noise(old, new, _T_OF_STEPS if table == "steps" else _T_OF_ROWS)
+            unit = "bytes" if table == "memory" else "ns"
             amounts = {"before": old.value, "after": new.value, "change": new.value - old.value}
             if table == "memory" and not (old.value and new.value):  # one did not record it
                 amounts = {word: amounts[word] for word in ("before", "after") if amounts[word]}
@@ -118,9 +132,14 @@ def _notes(
         name, amount = f"The {step['phase'] or 'typical'} step", duration(abs(step["change_ns"]))
         if step["verdict"] in _REAL:
             notes.append(f"{name} is {amount} {step['verdict']} ({step['relative_change']:+.1%}).")
+        elif step["verdict"] == "same":
+            notes.append(f"{name} did not change.")
         else:
-            notes.append(f"{name} did not change by more than it varies.")
-    notes += [] if changes else ["No op or kernel changed by 1% of a step and more than it varies."]
+            notes.append(
+                f"{name} changed by {step['relative_change']:+.1%}, which is less than it varies. "
+                "More steps would tell whether that is real."
+            )
+    notes += [] if changes else [_NO_CHANGE]
     notes += [
         f"The runs may not be comparable: their {what} differ ({old} and {after.set_up[what]})."
         for what, old in before.set_up.items()
@@ -139,7 +158,9 @@ def _notes(
 
 
 def regressions(steps: list[Row], limit: float) -> list[Row]:
-    return [row for row in steps if row["verdict"] in _REAL and row["relative_change"] > limit]
+    """The real ones come first."""
+    above = [row for row in steps if row["relative_change"] > limit and row["verdict"] != "same"]
+    return sorted(above, key=lambda row: row["verdict"] not in _REAL)
 
 
 def compare(before: Side, after: Side, limit: int | None) -> Result:

@@ -78,7 +78,9 @@ def _in_samples(steps: list[Row]) -> list[Row]:
 
 def _step_figures(phase: str | None, steps: list[Row]) -> dict[Key, Figure]:
     samples = list(by_key(steps, "sample").values())
-    length = "launched_busy_ns" if outlasts(steps) else "dur_ns"
+    # Where the host runs ahead, one last step may hold the time of all.
+    is_ahead = 2 * sum(outlasts([step]) for step in steps) > len(steps)
+    length = "launched_busy_ns" if is_ahead or outlasts(steps) else "dur_ns"
     columns = {("steps", "step"): length} | {("breakdown", a): f"{a}_ns" for a in ACTIVITIES}
     return {
         (phase, table, name, None): _figure([mean(ranks, column) or 0 for ranks in samples])
@@ -87,7 +89,8 @@ def _step_figures(phase: str | None, steps: list[Row]) -> dict[Key, Figure]:
 
 
 def read_side(connection: "Connection") -> Side:
-    (set_up,), steps = query(connection, _SET_UP), typical_of(load_steps(connection, Selection()))
+    (set_up,), is_timed = query(connection, _SET_UP), not allocators.only_snapshots(connection)
+    steps = typical_of(load_steps(connection, Selection())) if is_timed else []
     phases = {phase: _in_samples(own) for phase, own in by_key(steps, "phase").items()}
     figures = dict[Key, Figure]()
     for phase, own in phases.items():

@@ -5,21 +5,32 @@ from typing import TYPE_CHECKING
 
 from tracekit.render.cells import size
 from tracekit.views.allocators import Focus
-from tracekit.views.view import Row, query
+from tracekit.views.view import Row, producers, query
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 _FAILURES = """SELECT rank, device, allocator, next_id - 1 AS id, requested_bytes, stream,
     available_bytes, stack_id FROM memory_failures WHERE next_id IS NOT NULL ORDER BY rank, id"""
-HELP = {
-    "real use": "Use less: a smaller batch, activation checkpointing, 16-bit values, or sharding. "
-    "--view memory shows what is live.",
-    "fragmentation": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, keep shapes the same "
-    "from step to step, or make the culprits earlier, before the large temporary blocks.",
-    "another pool or stream": "Allocate on one stream, free or share the pools of CUDA graphs, or "
-    "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+_SETTINGS = {
+    "pytorch": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. ",
+    "tensorflow": "Set TF_GPU_ALLOCATOR=cuda_malloc_async. ",
+    "jax": "Set XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async. ",
 }
+
+
+def cures_for(connection: "Connection") -> dict[str, str]:
+    """What to try, for each cause."""
+    known = sorted({producer.split()[0] for producer in producers(connection)} & set(_SETTINGS))
+    setting = _SETTINGS[known[0]] if known else ""
+    return {
+        "real use": "Use less: a smaller batch, activation checkpointing, 16-bit values, or "
+        "sharding. --view memory shows what is live.",
+        "fragmentation": f"{setting}Keep shapes the same from step to step, or make the culprits "
+        "earlier, before the large temporary blocks.",
+        "another pool or stream": f"{setting}Allocate on one stream, and free or share the pools "
+        "of CUDA graphs.",
+    }
 
 
 def recorded_failures(connection: "Connection", allocators: Sequence[Row]) -> list[Row]:
@@ -54,7 +65,7 @@ def _cause(request: int, needed: int, own: Row, whole: Row, available: int) -> t
     )
 
 
-def explain(failure: Row, focus: Focus, pools: Sequence[Row], whole: Row) -> Row:
+def explain(failure: Row, focus: Focus, pools: Sequence[Row], whole: Row, cures: Row) -> Row:
     """With no stream on record, the request is for the stream that has most."""
     from tracekit.kernels.caching import ROUNDING, SMALL_SIZE, segment_size
 
@@ -73,4 +84,4 @@ def explain(failure: Row, focus: Focus, pools: Sequence[Row], whole: Row) -> Row
         why += " This supposes that the driver has nothing left to give."
     verb = "failed" if "id" in failure else "would fit" if cause == "none" else "would fail"
     title = f"A request for {size(failure['requested_bytes'])} {verb}"
-    return failure | {"title": title, "cause": cause, "why": why, "help": HELP.get(cause)}
+    return failure | {"title": title, "cause": cause, "why": why, "help": cures.get(cause)}

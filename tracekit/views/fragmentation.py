@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tracekit.errors import UsageError
 from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.units import parse_size
 from tracekit.views.allocators import READS, allocator_picker, focus_on, list_allocators
@@ -91,6 +92,8 @@ def analyse(
 ) -> tuple[dict[str, list[Row]], str, list[str]]:
     """The rows of each table, their title, and notes."""
     request = None if selection.request is None else parse_size(selection.request, "--request")
+    if request == 0:
+        raise UsageError("--request must be above 0")
     if not (allocators := [row for row in allocators if row["peak_id"] is not None]):
         return {}, "", []
     from tracekit.views.free_space import FreeSpace  # here, because it brings numba

@@ -14,7 +14,7 @@ from tracekit.memory.layout import Segment, free_space, layout_after, pins
 from tracekit.memory.replay import fragmentation, replay
 from tracekit.views.address_space import AddressSpace, load_columns, load_space
 from tracekit.views.allocators import POINT_COUNT, Focus, add_lines
-from tracekit.views.failures import explain
+from tracekit.views.failures import cures_for, explain
 from tracekit.views.memory_live import BEFORE
 from tracekit.views.typical import by_key, total
 from tracekit.views.view import Row, create_table, query
@@ -73,6 +73,11 @@ class FreeSpace:
         self._first += max(initial["n"] - 1, 0)
         self._initial_count = initial["n"]
         self.notes = [_ESTIMATED] * space.is_estimate
+        if space.is_estimate and (reported := focus.moment["fragmentation"]) is not None:
+            self.notes.append(
+                f"The allocator itself reports a fragmentation of {reported:.1%}, which also "
+                "counts the free memory that the trace never touched."
+            )
 
     @classmethod
     def load(cls, connection: "Connection", focus: Focus, released: bool) -> Self | None:
@@ -110,6 +115,9 @@ class FreeSpace:
                 "allocated_bytes": moment["in_use_bytes"],
             }
             sums["free_bytes"] = free
+        elif self._space.is_estimate and moment["allocated_bytes"] is not None:
+            unseen = max(moment["in_use_bytes"] - sums["allocated_bytes"], 0)
+            sums |= {name: sums[name] + unseen for name in ("reserved_bytes", "allocated_bytes")}
         sums["pinned_free_bytes"] = min(sums["pinned_free_bytes"], sums["free_bytes"])
         return _with_ratio(sums)
 
@@ -213,9 +221,10 @@ class FreeSpace:
         more = {"largest_request_bytes": largest, "estimated": self._space.is_estimate}
         explained = [{"op": None, "scope": None, "stack_id": None} | row for row in requests]
         add_lines(self._connection, self._focus.moment["rank"], explained)
+        cures = cures_for(self._connection)
         return {
             "summary": [whole | rounding | more],
-            "requests": [explain(row, self._focus, pools, whole) for row in explained],
+            "requests": [explain(row, self._focus, pools, whole, cures) for row in explained],
             "timeline": timeline,
             "pools": pools,
             "pool_timeline": pool_timeline,

@@ -24,7 +24,7 @@ from tracekit.views.typical import (
     total,
     typical_of,
 )
-from tracekit.views.view import Result, Row, View, exists, query, table_of
+from tracekit.views.view import Result, Row, View, query, table_of
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -84,7 +84,6 @@ _TOP_OPS = (
     Field("side", "On", "text", FOR_PROGRAMS),
 )
 _SNAPSHOT = "A memory snapshot has no times of work. See --view memory and --view fragmentation."
-_NOT_SNAPSHOTS = "sources ANTI JOIN memory_totals ON producer = allocator AND supersedes NOT NULL"
 _WIDTHS = {"fp16": "16_bit", "bf16": "16_bit", "fp32": "32_bit", "tf32": "32_bit"}
 _LIMITS = {
     "the device": ("device_compute_ns", "device_to_device_ns", "output_ns"),
@@ -192,17 +191,27 @@ def _graph(every: Sequence[Row]) -> ResultTable:
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:
+    from tracekit.store.session import only_ranks
+
+    is_snapshot = allocators.only_snapshots(connection)
+    every = [] if is_snapshot else load_steps(connection, selection)
+    # A serving engine's phases differ too much for one mean. The one that takes longest leads.
+    phases = by_key(typical_of(every), "phase").values()
+    if not (typical := max(phases, key=lambda s: total(s, "dur_ns"), default=[])):
+        return _describe(connection, selection, None, is_snapshot)
+    # The rank that waits least for the others is the one that sets the pace.
+    own = min(by_key(typical, "rank").values(), key=lambda s: mean(s, "collective_ns") or 0)
+    with only_ranks(connection, [own[0]["rank"]]):
+        return _describe(connection, selection, Evidence(connection, every, typical, own), False)
+
+
+def _describe(
+    connection: "Connection", selection: Selection, evidence: Evidence | None, is_snapshot: bool
+) -> Result:
     from tracekit.store.session import stored_diagnostics
 
-    # A snapshot has steps, for its leaks, but says nothing of their time.
-    is_snapshot = not exists(connection, _NOT_SNAPSHOTS)
-    every = [] if is_snapshot else load_steps(connection, selection)
-    all_typical, notes = typical_of(every), [_SNAPSHOT] if is_snapshot else step_notes(every)
-    # A serving engine's phases differ too much for one mean. The one that takes longest leads.
-    typical = max(
-        by_key(all_typical, "phase").values(), key=lambda s: total(s, "dur_ns"), default=[]
-    )
-    evidence = Evidence(connection, every, typical) if typical else None
+    every, typical = (evidence.every, evidence.typical) if evidence else ([], [])
+    notes = [_SNAPSHOT] if is_snapshot else step_notes(every)
     (environment,) = query(connection, _ENVIRONMENT_QUERY)
     health = flaws(
         connection,
@@ -238,7 +247,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         if is_snapshot
         else _top_ops(connection, selection, evidence),
         table_of("precisions", _PRECISIONS, summary, layout="line"),
-        steps.phases_table(all_typical),
+        steps.phases_table(typical_of(every)),
         _graph(every),
         table_of("health", _HEALTH, health),
     ], notes

@@ -128,10 +128,13 @@ def _late_windows(calls: Sequence[Call], rank: int) -> list[tuple[int, int]]:
 
 
 def _instead(connection: "Connection", calls: Sequence[Call], rank: int) -> Row:
+    from tracekit.store.session import only_ranks
+
     types = {"from_ns": "BIGINT", "until_ns": "BIGINT"}
     create_table(connection, "late", types, _late_windows(calls, rank))
-    run_queries(connection, "straggler", Selection(rank))
-    found = query(connection, "SELECT name AS instead, share AS instead_share FROM done_instead")
+    with only_ranks(connection, [rank], "steps"):
+        run_queries(connection, "straggler", Selection(rank))
+        found = query(connection, "FROM done_instead")
     return found[0] if found else {}
 
 

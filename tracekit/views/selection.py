@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, Self
 
 from tracekit.errors import UsageError
@@ -85,7 +86,7 @@ class Selection:
 
     @classmethod
     def of(cls, options: dict[str, Any]) -> Self:
-        """None stands for the default, and one text for a list of one."""
+        """None stands for the default, one text for a list of one, and a number for ns or bytes."""
         defaults = {option.name: option.default for option in fields(cls) if option.name != "steps"}
         given = {}
         for name, value in options.items():
@@ -95,6 +96,10 @@ class Selection:
                 value = (value,) if isinstance(value, str) else tuple(value)
                 if name in ("select", "group_by"):
                     value = tuple(part.strip() for text in value for part in text.split(","))
+            if name in ("at", "request") and isinstance(value, Integral):
+                value = f"{value}{'ns' if name == 'at' else 'B'}"
+            if name in ("rank", "step", "limit") and not isinstance(value, Integral | None):
+                raise UsageError(f"{name} takes a whole number, not {value!r}")
             if value is not None:
                 given[name] = value
         return cls(**given)

@@ -32,10 +32,20 @@ def _is_compiling(step: Row) -> bool:
     return bool(step["compile_ns"] > step["dur_ns"] / 10)
 
 
+def _done_in_the_last(steps: list[Row]) -> set[int]:
+    """A last step that ends with its device work also holds that of the steps that ran ahead."""
+    last = steps[-1]
+    if last["device_end_ns"] != last["start_ns"] + last["dur_ns"]:
+        return set()
+    return {step["step"] for step in steps[:-2] if (step["device_end_ns"] or 0) > last["start_ns"]}
+
+
 def _flag(steps: list[Row]) -> None:
     """The steps of one rank and phase, in time order. One of them always stays typical."""
+    lagging = _done_in_the_last(steps)
 
     def leave_out(flagged: list[Row], status: str) -> None:
+        flagged = [step for step in flagged if step["step"] not in lagging]
         if len(flagged) < len(steps):
             for step in flagged:
                 step["status"] = status

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracekit.errors import TracekitError, UsageError
 from tracekit.replay.changes import SCENARIOS, Change, change_of, named_edges, reweigh
 from tracekit.replay.model import Model, notes_on, stretches
 from tracekit.replay.selectors import Scale
@@ -16,7 +17,7 @@ from tracekit.views.critical_path import READS
 from tracekit.views.matching import analyse
 from tracekit.views.selection import Selection
 from tracekit.views.showing import matches
-from tracekit.views.typical import load_steps, ratio, step_notes
+from tracekit.views.typical import NO_STEPS, load_steps, ratio, step_notes
 from tracekit.views.view import Result, Row, View, table_of
 
 if TYPE_CHECKING:
@@ -44,8 +45,9 @@ _TOP_OPS = 5
 
 def _outcome(model: Model, changes: Sequence[Change], rank: int | None) -> Row:
     times = model.graph.replay(reweigh(model.graph, changes, rank))
-    before, after = model.step_ns(model.recorded.time), model.step_ns(times.time)
-    pieces, count = model.typical_part(model.path(times))
+    pace = model.pace_setter(times)
+    before, after = model.step_ns(model.recorded.time), model.step_ns(times.time, pace)
+    pieces, count = model.typical_part(model.path(times, ends_on=pace))
     path = {activity: time // count for activity, time in model.bound_by(pieces).items()}
     figures = {"predicted_ns": after, "saving_ns": before - after, "speedup": ratio(before, after)}
     return figures | {
@@ -71,6 +73,8 @@ def _top_ops(model: Model) -> list[str]:
 def _scenarios(model: Model, rank: int | None) -> list[Row]:
     changes = {f"--scenario {name}": make(model.graph, 2) for name, make in SCENARIOS.items()}
     changes["--scenario faster-device=2"] = changes.pop("--scenario faster-device")
+    if rank is not None:
+        del changes["--scenario no-straggler"]
     for name in _top_ops(model):
         pattern = re.sub(r"[][()*+?{}|^$\\]", r"\\\g<0>", name)
         changes[f"--scale {shlex.quote(f'name:{pattern}=0.5')}"] = Change(
@@ -88,6 +92,10 @@ def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None
     """With no change to predict, it ranks the usual ones."""
     steps = load_steps(connection, Selection())
     prediction, bound_by, scenarios, notes = [], [], [], step_notes(steps)
+    if scales and not steps:
+        raise TracekitError(f"there is nothing to scale. {NO_STEPS}")
+    if rank is not None and any(scale[:2] == ("scenario", "no-straggler") for scale in scales):
+        raise UsageError("--scenario no-straggler is about all ranks, so it takes no --rank")
     if steps:
         patterns = [scale.text for scale in scales if scale.by == "name"]
         query = f"SELECT DISTINCT name FROM events WHERE kind = 'python' AND {bool(patterns)}"

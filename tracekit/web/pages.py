@@ -63,6 +63,8 @@ def _ranks_to_offer(run: "Run") -> dict[str, str]:
 
 def whole_page(run: "Run", view: str | None, options: Mapping[str, Any]) -> str:
     given = Selection.of(dict(options)).given()
+    if view == "whatif" and set(given) - {"rank", "limit"}:
+        raise UsageError("the whatif page takes only a rank")
     if view is None and set(given) - {"rank", "step", "limit"}:
         raise UsageError("a page of all views takes only --rank, --step and --limit")
     ranks = _ranks_to_offer(run) if len(run.ranks) > 1 and "rank" not in given else {}
@@ -76,7 +78,8 @@ def whole_page(run: "Run", view: str | None, options: Mapping[str, Any]) -> str:
         return document
 
     shown = {}
-    for name in [view] if view else PAGES:
+    # A prediction is of the typical step.
+    for name in [view] if view else VIEWS if "step" in given else PAGES:
         if _has_data(whole := add(name, {})) or view:
             shown[name] = PAGES[name]
             for rank in [{}, *({"rank": rank} for rank in ranks)]:

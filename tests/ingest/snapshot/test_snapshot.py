@@ -166,7 +166,7 @@ HEAD = b"\x80\x04}\x8c\x08segments"
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (looped(), "not laid out as a memory snapshot"),
+        (looped(), "refer to themselves"),
         (repeated(10_000, 1), "repeated"),
         (repeated(10, 100_000), "repeated"),
         (HEAD + b"]s)" + b"2\x86" * 60 + b"Ns.", "repeated or nested"),  # a key of 2**60 tuples

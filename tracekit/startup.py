@@ -1,0 +1,24 @@
+"""Settings for a process that is tracekit's own: the command, or one of its workers."""
+
+import gc
+import os
+import sys
+
+
+class _HideUnusedLibraries:
+    """pyarrow and numba import these wherever they are installed, which takes most of a second."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "scipy"):
+            raise ModuleNotFoundError(f"the tracekit command does not load {name}", name=name)
+
+
+def start_quickly() -> None:
+    """The Python API does none of this."""
+    # Importing numba makes many objects and no garbage, and events are not objects at all.
+    gc.disable()
+    # Nothing here multiplies matrices, so BLAS needs no threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps what it frees, and numpy cannot use it.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    sys.meta_path.insert(0, _HideUnusedLibraries())
