@@ -44,3 +44,22 @@ def test_damage_is_logged_and_progress_is_reported(store, save, caplog):
     assert [r.levelno for r in caplog.records if "is damaged" in r.message] == [logging.WARNING]
     assert fractions == sorted(fractions)
     assert fractions[-1] == pytest.approx(1)
+
+
+def test_numbers_stand_for_times_and_sizes_and_other_types_are_named():
+    run = tracekit.load(CNN)
+    (peak,) = run.report("memory").tables["summary"].to_dicts()
+    at_peak = run.report("memory", at=peak["peak_time_ns"]).tables["live"]
+    assert at_peak["allocated_bytes"].sum() == peak["peak_bytes"]
+    assert run.report("fragmentation", request=1 << 20).tables["requests"].height == 1
+    assert run.export("a.json", steps=3) == run.export("b.json", steps=[3])
+    for wrong in (
+        lambda: run.report("op", rank="0"),
+        lambda: run.report("memory", step=4, at="10ms"),
+        lambda: run.report("fragmentation", request=0),
+        lambda: run.html("whatif", step=3),
+        lambda: run.diff("cnn"),
+        lambda: run.diff(run, limit=-1),
+    ):
+        with pytest.raises(tracekit.UsageError):
+            wrong()

@@ -102,3 +102,9 @@ def test_an_export_with_damaged_fields_is_named(ingest, store, save):
     ingest(GPU_JOB).export("out.json")
     with pytest.raises(InputError, match=r"edited\.json: it is a tracekit export"):
         store.ingest(save(Path("out.json").read_bytes().replace(b':"op"', b":7"), "edited.json"))
+
+
+def test_one_ranks_export_has_only_its_pieces_of_the_path(store):
+    store.ingest(FIXTURES / "pytorch/groups").export("out.json", ranks=3)
+    events = read_json(Path("out.json"))["traceEvents"]
+    assert {e["args"]["rank"] for e in events if "inferred" in e.get("args", ())} == {3}

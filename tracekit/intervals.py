@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.arrays import MISSING, Array
+from tracekit.arrays import MISSING, Array, Mask
 from tracekit.kernels.sweep import add_covered_time, sweep_winners
 
 
@@ -28,9 +28,10 @@ class Sweep(NamedTuple):
         return np.asarray(until(end) - until(start))
 
 
-def sweep(start: Array, end: Array, label: Array, label_count: int) -> Sweep:
-    order = np.argsort(start, kind="stable")
-    times, winners = np.empty(2 * len(start), np.int64), np.empty(2 * len(start), np.uint8)
+def sweep(start: Array, end: Array, label: Array, label_count: int, among: Mask) -> Sweep:
+    order = np.flatnonzero(among).astype(np.int32)
+    order = order[np.argsort(start[order], kind="stable")]
+    times, winners = np.empty(2 * len(order), np.int64), np.empty(2 * len(order), np.uint8)
     reach, label = np.full(label_count, MISSING), label[order].astype(np.uint8)
     cuts = sweep_winners(start[order], end[order], label, reach, times, winners)
     return Sweep(times[:cuts], winners[:cuts])

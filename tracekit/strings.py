@@ -93,7 +93,8 @@ class Strings:
         return self.add_all([function(text) for text in texts]).take(dense)
 
     def matches(self, ids: Array, pattern: str) -> Array:
-        return self.evaluate(ids, lambda text: re.fullmatch(pattern, text, re.S) is not None, bool)
+        fullmatch = re.compile(pattern, re.S).fullmatch
+        return self.evaluate(ids, lambda text: fullmatch(text) is not None, bool)
 
     def to_arrow(self, ids: Array) -> Any:
         """A dictionary array that holds only the strings that it uses."""

@@ -38,6 +38,6 @@ READER = Reader(
     "PyTorch's CUDA memory snapshots",
     _recognises,
     deferred(".assemble", __name__),
-    memory_per_byte=7.5,
+    memory_per_byte=4,
     loads_whole=True,
 )

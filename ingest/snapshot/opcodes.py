@@ -10,7 +10,7 @@ import pickletools
 import numpy as np
 
 from tracekit.arrays import Array, Bytes
-from tracekit.kernels.bytewise import PADDING, byte_at
+from tracekit.kernels.bytewise import PADDING, byte_at, word_at
 from tracekit.kernels.interning import find_keyword
 from tracekit.kernels.jit import helper, inline, kernel
 
@@ -65,10 +65,9 @@ def opcode_table() -> Array:
 
 @inline
 def _little_endian(data: Bytes, start: int, stop: int) -> int:
-    value = 0
-    for at in range(start, stop):
-        value |= byte_at(data, at) << 8 * (at - start)
-    return value
+    """Of eight bytes at most."""
+    word = word_at(data, start)
+    return word if stop - start == 8 else word & (1 << 8 * (stop - start)) - 1
 
 
 @inline

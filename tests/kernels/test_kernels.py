@@ -166,7 +166,7 @@ intervals = st.lists(st.tuples(st.integers(0, 2), small, small))
 @given(intervals, small, small)
 def test_sweep_winners(drawn, begin, length):
     label, start, dur = columns(drawn, 3)
-    found = sweep(start, start + dur, label, 3)
+    found = sweep(start, start + dur, label, 3, dur >= 0)
     active = [[n for n, s, d in drawn if s <= at < s + d] for at in range(begin, begin + length)]
     for wanted in range(3):
         won = found.won(wanted, np.array([begin]), np.array([begin + length]))

@@ -131,3 +131,12 @@ def test_the_event_sync_paths_are_those_worked_out_from_their_events(store, trac
     found, expected = rows(store.ingest(trace), query), WORKED_OUT[trace.name.split(".")[0]]
     for (name, time), (begins, expected_time) in zip(found, expected, strict=True):
         assert (name[: len(begins)], time) == (begins, expected_time)
+
+
+@pytest.mark.parametrize("rank", [0, 3])
+def test_the_path_of_one_rank_covers_that_ranks_steps(store, rank):
+    run = store.ingest(FIXTURES / "pytorch/groups")
+    found = table(run, "critical-path", "steps", rank=rank)
+    wanted = rows(run, f"SELECT step, dur_ns FROM steps WHERE rank = {rank} ORDER BY 1")
+    assert [(row["step"], row["dur_ns"]) for row in found] == wanted
+    assert all(row["median_slack_ns"] for row in table(run, "critical-path", "slack", rank=rank))

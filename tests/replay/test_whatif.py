@@ -71,7 +71,37 @@ def test_only_the_late_rank_is_worth_changing(store):
     before = predicted(run)
     assert predicted(run, "name:augment=0", rank=0) == pytest.approx(before, rel=0.02)
     assert predicted(run, "name:augment=0", rank=3) < 0.6 * before
-    assert predicted(run, scenario="no-straggler") < 0.7 * before
+
+
+def test_with_no_straggler_a_job_is_as_fast_as_without_its_extra_work(store):
+    run = store.ingest(FIXTURES / "pytorch/groups")
+    tables = run.whatif(scenario="no-straggler").tables
+    after = tables["prediction"]["predicted_ns"][0]
+    assert after == pytest.approx(predicted(run, "name:augment=0", rank=3), rel=0.2)
+    assert tables["bound_by"]["after_ns"].sum() == pytest.approx(after, rel=0.01)
+
+
+def test_set_up_within_an_op_is_no_launch_overhead(ingest):
+    events = [annotation("ProfilerStep#1", 0, 9000), op("aten::mm", 0, 9000)]
+    events += [call("cudaMalloc", 100, 8800, 1), call("cudaLaunchKernel", 8950, 20, 2)]
+    run = ingest([*events, kernel("gemm", 8980, 5, 2)])
+    assert predicted(run, scenario="no-launch-overhead") == 8_800_000
+
+
+@pytest.mark.parametrize("has_markers", [True, False])
+def test_the_work_of_a_warm_up_step_is_not_shared_among_the_others(ingest, has_markers):
+    events = []
+    for n, (at, length) in enumerate([(0, 500), *((400 + 100 * n, 100) for n in range(1, 6))]):
+        events += [annotation(f"ProfilerStep#{n}", at, length)] * has_markers
+        events += [op(name, at + 1 + 10 * i, 9) for i, name in enumerate(("a", "b", "c"))]
+        events += [call("cudaLaunchKernel", at + 40, 10, n + 1)]
+        events += [kernel("gemm", 60 + 50_000 * n, 50_000, n + 1)]
+    assert predicted(ingest(events)) == pytest.approx(50_000_000, rel=0.01)
+
+
+def test_a_profile_with_no_timeline_has_nothing_to_scale(cli):
+    result = cli("whatif", next(FIXTURES.glob("python/*.prof")), "--scale", "name:nope=0.5")
+    assert (result.status, "nothing to scale" in result.err) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +115,7 @@ def test_only_the_late_rank_is_worth_changing(store):
         (["--scale", "name:gemm=nan"], 2, "a number from 0"),
         (["--scale", "name:(=1"], 2, "not a regular expression"),
         (["--scenario", "faster-device=0"], 2, "above 0"),
+        (["--scenario", "no-straggler", "--rank", "0"], 2, "about all ranks"),
         (["--rank", "4"], 2, "no rank 4"),
     ],
 )

@@ -39,7 +39,9 @@ def test_an_ingest_that_spills_gives_the_same_tables(files, store, save, monkeyp
 @on_linux
 def test_arrays_far_beyond_the_limit_keep_their_values_and_stay_within_it():
     script = """if True:
+        import resource
         import numpy as np
+        resource.setrlimit(resource.RLIMIT_AS, (64 << 30, 64 << 30))  # as batch systems do
         from tracekit.memory_limit import expect, limited
         with limited(600 * 10**6):
             expect(10**10)
@@ -90,11 +92,17 @@ def test_a_query_gets_its_share_of_the_limit(ingest, cli):
 
 def test_a_snapshot_that_would_not_fit_is_refused_before_it_is_loaded(save, cli, store):
     (allocator := Allocator()).allocate(512)
-    path = save(allocator.dumps() + bytes(40 << 20), "big.pickle")
+    path = save(allocator.dumps() + bytes(60 << 20), "big.pickle")
     result = cli("ingest", path, "--memory-limit", "500MB")
     assert (result.status, store.path.exists()) == (1, False)
     assert "big.pickle: this format must be loaded whole" in result.err
     assert table(store.ingest(path), "memory")[0]["peak_bytes"] == 512
+
+
+def test_more_events_than_rows_can_number_are_refused(ingest, monkeypatch):
+    monkeypatch.setattr("tracekit.arrays.MOST_ROWS", 20)
+    with pytest.raises(tracekit.InputError, match=r"trace0\.json: it has over 20 events"):
+        ingest(GPU_JOB)
 
 
 def test_a_cgroup_above_the_own_one_limits_it_too(save, tmp_path):

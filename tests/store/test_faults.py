@@ -67,6 +67,53 @@ def test_an_interrupted_ingest_does_not_redo_finished_ranks(store, monkeypatch):
     assert all_rows(run) == all_rows(tracekit.Store("other").ingest(GROUPS))
 
 
+@pytest.mark.parametrize("pattern", ["capture1", "capture1-0.arrays"])
+def test_what_a_crash_cut_short_is_not_resumed_from(pattern, store, monkeypatch):
+    def interrupt(writer):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RankWriter, "finish", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            store.ingest(GROUPS, jobs=1)
+    (path,) = store.path.glob(f"runs/*/pending/{pattern}")
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(tracekit.StoreError, match=r"is damaged\. Ingest again"):
+        store.ingest(GROUPS, jobs=1)
+    assert store.ingest(GROUPS).ranks == [0, 1, 2, 3]
+
+
+def test_a_run_whose_files_go_while_it_is_written_is_not_published(store, monkeypatch):
+    def remove_one(writer):
+        next(store.path.glob("runs/*/events/*")).unlink()
+
+    monkeypatch.setattr(RankWriter, "finish", remove_one)
+    with pytest.raises(tracekit.StoreError, match="removed while it was written"):
+        store.ingest(CNN)
+    assert store.runs() == []
+
+
+def test_a_claim_that_cannot_be_read_is_not_taken_for_abandoned(monkeypatch):
+    pytest.importorskip("upath")
+    store, finish = tracekit.Store("memory://claims"), RankWriter.finish
+
+    def fail_on_claims(path):
+        if path.name == "claim.json":
+            raise TimeoutError
+        return read_bytes(path)
+
+    def meet_another_ingest(writer):
+        monkeypatch.setattr(RankWriter, "finish", finish)
+        with monkeypatch.context() as patch:
+            patch.setattr(type(store.path), "read_bytes", fail_on_claims)
+            store.ingest(TIMELINE)
+        finish(writer)
+
+    read_bytes = type(store.path).read_bytes
+    monkeypatch.setattr(RankWriter, "finish", meet_another_ingest)
+    assert column(store.ingest(CNN), "SELECT count(*) > 0 FROM events") == [True]
+
+
 @pytest.mark.parametrize(("trace", "room"), [(CNN, 0), (CNN, 20_000), (GROUPS, 9_000)])
 def test_a_full_disk_is_named_and_loses_nothing(trace, room, store):
     store.ingest(TIMELINE)

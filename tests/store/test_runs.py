@@ -103,7 +103,7 @@ def test_a_failed_ingest_leaves_the_store_as_it_was(fault, raised, store, monkey
     store.ingest(TIMELINE)
     before = snapshot(store.path)
 
-    def fail(self):
+    def fail(self, parts):
         raise fault
 
     monkeypatch.setattr(RunFiles, "complete", fail)
@@ -117,7 +117,7 @@ def test_a_killed_ingest_is_never_seen_and_is_cleaned_up(signal_number, store):
     store.ingest(TIMELINE)
     before = snapshot(store.path)
     script = f"""import os, time, tracekit.cli, tracekit.store.parquet as parquet
-parquet.RunFiles.complete = lambda self: (os.kill(os.getpid(), {signal_number}), time.sleep(9))
+parquet.RunFiles.complete = lambda *_: (os.kill(os.getpid(), {signal_number}), time.sleep(9))
 tracekit.cli.main()"""
     done = subprocess.run([sys.executable, "-c", script, "ingest", CNN], capture_output=True)
     assert (done.returncode != 0, done.stderr) == (True, b"")
@@ -150,6 +150,53 @@ def test_someone_elses_runs_folder_is_left_alone(save, tmp_path):
     with pytest.raises(tracekit.StoreError, match="not a tracekit store"):
         tracekit.Store(tmp_path / "logs").ingest(TIMELINE)
     assert checkpoint.exists()
+
+
+def test_a_runs_folder_that_someone_else_adds_to_is_left_alone(store, save):
+    store.ingest(TIMELINE)
+    names = ("monday/events/a.json", "resnet-0123abcd/b.json")
+    theirs = [save([op("a", 0, 1)], f".tracekit/runs/{name}") for name in names]
+    store.ingest(theirs[0])
+    assert all(path.exists() for path in theirs)
+
+
+def test_a_run_that_lacks_a_file_says_how_to_mend_just_that_run(store, cli):
+    store.ingest(TIMELINE, run="groups")
+    run = store.ingest(groups := FIXTURES / "pytorch/groups")
+    next(run.path.glob("events/rank00001*")).unlink()
+    advice = cli("report", "--view", "op").err.split("again with ")[1].strip(".\n").split()
+    assert cli("ingest", groups, *advice).status == 0
+    counted = "SELECT run, count(DISTINCT rank) FROM all_runs.events GROUP BY 1 ORDER BY 1"
+    assert rows(store.run(), counted) == [("groups", 1), ("groups-2", 4)]
+
+
+def test_a_name_that_was_taken_meanwhile_stays_with_its_run(store):
+    def replace_once(fraction):
+        if fraction > 0.99 and not store.runs():
+            store.ingest(TIMELINE, run="x", replace=True)
+
+    with pytest.raises(tracekit.StoreError, match="took the name 'x'"):
+        store.ingest(CNN, run="x", on_progress=replace_once)
+    assert column(store.run("x"), "SELECT count(*) FROM events") == [6]
+
+
+def test_a_file_that_was_lost_since_the_last_ingest_is_reported(store, save):
+    folder = save([op("a", 0, 1)], "logs/rank0.json").parent
+    store.ingest(folder)
+    save(b"", "logs/rank1.json")
+    assert "unreadable_file" in column(store.ingest(folder), "SELECT code FROM diagnostics")
+
+
+def test_linked_folders_are_followed_once_and_a_file_url_is_a_path(save, tmp_path):
+    folder = save([op("a", 0, 1)], "logs/rank0.json").parent
+    (folder / "node1").symlink_to(save([op("b", 0, 1)], "elsewhere/rank1.json").parent)
+    (folder / "node1/loop").symlink_to(folder)
+    assert tracekit.load(f"file://{folder}", store=f"file://{tmp_path}/s").ranks == [0, 1]
+
+
+def test_a_damaged_manifest_is_named_once(store, cli):
+    (store.ingest(TIMELINE).path / "manifest.json").write_text("{")
+    assert cli("ingest", CNN).err.count("delete its folder") == 1
 
 
 def test_a_damaged_run_spares_the_others(store):

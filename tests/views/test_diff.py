@@ -1,6 +1,8 @@
 import pytest
 from support import CNN, CORPUS, FIXTURES, annotation, call, corpus, kernel, op
 
+from tracekit.views import diff
+
 
 def job(work, jitter=(0, 10, -10, 5, -5, 0), kernel_name="gemm"):
     """`work` has each op's microseconds in a step."""
@@ -71,6 +73,24 @@ def test_the_gate_fails_only_on_a_real_regression_above_it(save, cli):
     assert cli("diff", before, "absent").status == 1
     summary = next(FIXTURES.glob("python/*.prof"))
     assert "needs a step time" in cli("diff", before, summary, "--fail-above", "5%").err
+
+
+def test_two_steps_show_a_large_regression_and_a_doubtful_one_is_named(save, cli):
+    before = save(job({"mm": 1000}, (-40, 40)))
+    assert cli("diff", before, save(job({"mm": 1500}, (-60, 60))), "--fail-above", "5%").status == 1
+    doubtful = cli("diff", before, save(job({"mm": 1100}, (-60, 60))), "--fail-above", "5%")
+    assert (doubtful.status, "Record more steps" in doubtful.err) == (0, True)
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 12.71), (1.5, 6.02), (5, 2.571), (30, 2.042)])
+def test_students_t_is_interpolated(freedom, t):
+    assert diff._student(diff._T_OF_STEPS, freedom) == pytest.approx(t, rel=0.03)
+
+
+@pytest.mark.parametrize("path", corpus("public/memory-snapshot/transformer*"))
+def test_snapshots_are_compared_by_their_memory_alone(store, path):
+    tables = (run := store.ingest(path)).diff(run).tables
+    assert (tables["steps"].height, tables["memory"].height) == (0, 1)
 
 
 def test_runs_of_different_kinds_are_compared_with_a_warning(store):

@@ -223,3 +223,11 @@ def test_a_trace_gives_an_estimate_and_says_so(ingest):
     assert "no segments" in notes(run, "fragmentation")
     query = "SELECT device, requested_bytes, next_id FROM memory_failures"
     assert run.sql(query).rows() == [("gpu:0", 30 * MIB, len(events))]
+
+
+@pytest.mark.parametrize("trace", corpus("recorded/tf2/memory_bfc.xplane.pb"))
+def test_tensorflow_gets_its_own_figures_and_its_own_advice(trace, store):
+    run = store.ingest(trace)
+    tables = run.report("fragmentation", request="55MiB").tables
+    assert tables["summary"]["allocated_bytes"][0] == table(run, "memory")[0]["allocated_bytes"]
+    assert "PYTORCH" not in tables["requests"]["help"][0]

@@ -25,8 +25,8 @@ def _sweep_by(timeline: Timeline, codes: Array, order: tuple[int, ...], among: M
     place = places.take(codes)
     place[~(among & timeline.timed)] = len(order)
     # Most spans lie in one that hides them, and need no sorting.
-    rows = np.flatnonzero(place < follow(timeline.events["parent"], place, len(order)))
-    return sweep(timeline.events["start"][rows], timeline.end[rows], place[rows], len(order))
+    shows = place < follow(timeline.events["parent"], place, len(order))
+    return sweep(timeline.events["start"], timeline.end, place, len(order), shows)
 
 
 def _activities(timeline: Timeline) -> Array:
@@ -73,10 +73,10 @@ def _add_launched_work(timeline: Timeline, index: Array, start: Array, end: Arra
     steps, events = timeline.steps, timeline.events
     is_work = timeline.recording.of_kind(*DEVICE_WORK)
     steps["device_ns"] = _summed(timeline, index, np.flatnonzero(is_work & (index != NO_ROW)))
-    rows = np.flatnonzero(is_work & timeline.timed)
-    busy = sweep(events["start"][rows], timeline.end[rows], np.zeros(len(rows), np.uint8), 1)
+    is_work &= timeline.timed
+    busy = sweep(events["start"], timeline.end, np.zeros(len(index), np.uint8), 1, is_work)
     steps["device_busy_ns"] = busy.won(0, start, end)
-    rows = rows[index[rows] != NO_ROW]
+    rows = np.flatnonzero(is_work & (index != NO_ROW))
     begins, ends = events["start"][rows], timeline.end[rows]
     steps["launched_busy_ns"] = covered_time(index[rows], begins, ends, len(start))
     steps["device_end"] = np.full(len(start), MISSING)

@@ -61,6 +61,8 @@ class RunFiles:
                 compression="zstd",
                 use_dictionary=[column.name for column in columns if column.type == "VARCHAR"],
                 dictionary_pagesize_limit=64 << 20,
+                max_rows_per_page=ROW_GROUP_ROWS,  # small pages are slower, and compress worse
+                write_batch_size=ROW_GROUP_ROWS,
                 column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
                 write_statistics=[name for name in _INDEXED if name in schema.names],
                 store_schema=False,  # so that every reader sees plain strings
