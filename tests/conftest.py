@@ -1,3 +1,4 @@
+import gc
 import itertools
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # importing and compiling make millions of objects, and no garbage
 
 
 @pytest.fixture(autouse=True)

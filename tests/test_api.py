@@ -2,9 +2,11 @@ import logging
 
 import polars as pl
 import pytest
+from snapshots import Allocator
 from support import CNN, FIXTURES, TIMELINE
 
 import tracekit
+from tracekit.schema import TABLES
 
 
 def test_load_takes_a_path_a_name_or_nothing():
@@ -33,6 +35,11 @@ def test_results_are_polars_frames():
         run.sql("FROM nope")
 
 
+def test_a_query_of_the_catalog_sees_every_table():
+    query = "SELECT count(*) FROM information_schema.tables WHERE table_name <> 'events'"
+    assert tracekit.load(TIMELINE).sql(query).item() == len(TABLES) - 1
+
+
 def test_nothing_is_installed_at_run_time():
     query = "SELECT current_setting('autoinstall_known_extensions')"
     assert tracekit.load(TIMELINE).sql(query).item() is False
@@ -46,12 +53,14 @@ def test_damage_is_logged_and_progress_is_reported(store, save, caplog):
     assert fractions[-1] == pytest.approx(1)
 
 
-def test_numbers_stand_for_times_and_sizes_and_other_types_are_named():
+def test_numbers_stand_for_times_and_sizes_and_other_types_are_named(save):
     run = tracekit.load(CNN)
     (peak,) = run.report("memory").tables["summary"].to_dicts()
     at_peak = run.report("memory", at=peak["peak_time_ns"]).tables["live"]
     assert at_peak["allocated_bytes"].sum() == peak["peak_bytes"]
-    assert run.report("fragmentation", request=1 << 20).tables["requests"].height == 1
+    (allocator := Allocator()).allocate(512)
+    asked = tracekit.load(save(allocator.dumps())).report("fragmentation", request=1 << 20)
+    assert asked.tables["requests"]["requested_bytes"].to_list() == [1 << 20]
     assert run.export("a.json", steps=3) == run.export("b.json", steps=[3])
     for wrong in (
         lambda: run.report("op", rank="0"),

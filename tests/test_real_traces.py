@@ -52,6 +52,8 @@ VIOLATIONS = {
     "backward follows forward": """
         FROM events back JOIN events forth ON forth.rank = back.rank AND forth.id = back.forward_id
         WHERE forth.start_ns > back.start_ns OR forth.sequence_number <> back.sequence_number""",
+    "the path has no gap": """FROM critical_path WHERE step IS NOT NULL
+        QUALIFY lag(start_ns + dur_ns) OVER (PARTITION BY step ORDER BY start_ns) <> start_ns""",
 }
 
 
@@ -74,11 +76,9 @@ def test_invariants(trace, store):
     assert overview.tables["breakdown"]["share"].sum() in (0, pytest.approx(1, abs=1e-3))
     assert overview.notes or not overview.tables["recommendations"].is_empty()
 
-    for prediction in run.whatif(scenario="no-input-wait").tables["prediction"].to_dicts():
+    if overview.tables["summary"].height:
+        (prediction,) = run.whatif(scenario="no-input-wait").tables["prediction"].to_dicts()
         assert prediction["predicted_ns"] <= prediction["replayed_ns"] == prediction["measured_ns"]
-    gaps = """FROM critical_path WHERE step IS NOT NULL
-        QUALIFY lag(start_ns + dur_ns) OVER (PARTITION BY step ORDER BY start_ns) <> start_ns"""
-    assert rows(run, gaps) == []
 
 
 @pytest.mark.parametrize("trace", corpus("public/kineto/*.trace.json.gz"))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 StrPath = str | os.PathLike[str]
+_OF_THE_CATALOG = r"(?i)\b(show|pragma|export|query|duckdb_|sqlite_|pg_|information_schema)"
 
 
 class Run:
@@ -171,8 +172,12 @@ class Run:
     def _session_for(self, query: str) -> "Iterator[Connection]":
         if not query.strip("; \t\r\n"):
             raise UsageError("the query is empty")
-        with self._session(all_runs=bool(re.search(r"(?i)all_runs|show\s+all", query))) as opened:
-            if re.search(r"(?i)\b(critical_path|slack)\b", query):  # costly, so made on request
+        # Each table takes a while to open, and the path's far longer.
+        named = TABLES.keys() & (words := set(re.findall(r"\w+", query.lower())))
+        has_path = not words.isdisjoint(("critical_path", "slack"))
+        tables = named if named and not (has_path or re.search(_OF_THE_CATALOG, query)) else TABLES
+        with self._session(tables, bool(re.search(r"(?i)all_runs|show\s+all", query))) as opened:
+            if has_path:
                 create_path_tables(opened)
             yield opened
 

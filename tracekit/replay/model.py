@@ -241,8 +241,8 @@ _NOTES = {
     "than it did, unless it is scaled itself.",
     "mended": "{:,} recorded dependencies go back in time, as when clocks differ. Each now "
     "starts at the last moment that it can.",
-    "device_bound": "The device work outlasts the steps, so a step is the time from the first "
-    "one's start to the end of that work, over their number.",
+    "device_bound": "The device work outlasts the steps, so a step is the time that this "
+    "work spans, over their number.",
     "stretches": "To fit the memory limit, the run is replayed in {:,} stretches of steps. Slack "
     "is measured to the end of each, and events that are in no step are left out.",
 }

@@ -2,11 +2,10 @@
 
 import csv
 import io
+from itertools import product
 
 import pytest
 from databases import Export
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support import column, findings, op_rows, rows
 
 import tracekit
@@ -133,12 +132,11 @@ def test_numbers_that_nsys_cut_to_fit_a_column_are_reported(ingest):
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
-@settings(max_examples=25)
-@given(cell=st.text('" 1', max_size=5), place=st.integers(0, 8))
-def test_stray_quotes_cost_their_own_row_at_most(separator, cell, place, ingest):
+def test_stray_quotes_cost_their_own_row_at_most(separator, ingest):
     header, whole, other = [line.split(",") for line in API_TRACE.splitlines()]
-    other[place] = cell
-    text = "".join(separator.join(row) + "\n" for row in (header, other, whole))
+    cells = map("".join, product('" 1', repeat=4))
+    odd = [[*other[:place], cell, *other[place + 1 :]] for cell in cells for place in (0, 2, 8)]
+    text = "".join(separator.join(row) + "\n" for row in (header, *odd, whole))
     assert "cudaMemcpyAsync" in column(ingest(text.encode()), "SELECT name FROM events")
 
 

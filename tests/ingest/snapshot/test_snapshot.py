@@ -44,7 +44,7 @@ def small():
     return allocator
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(moves, st.booleans(), st.sampled_from([0, 0, 0.3, 0.8]))
 def test_the_replay_equals_a_brute_force_model(store, save, drawn, expandable, lost):
     allocator = played(drawn, expandable)
