@@ -9,7 +9,7 @@ from tracekit.errors import QueryError
 from tracekit.memory_limit import PROGRAM_BYTES, limit_bytes, spill_folder
 
 Connection = duckdb.DuckDBPyConnection
-_SHARE, _BYTES_PER_THREAD = 0.45, 150 << 20  # the rest is for arrays and results
+_SHARE, _BYTES_PER_THREAD = 0.4, 150 << 20  # the rest is for arrays and results
 
 
 @contextmanager

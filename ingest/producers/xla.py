@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,6 +114,7 @@ class _OpPath(NamedTuple):
     op_type: str | None
 
 
+@lru_cache(1 << 16)
 def _split_op_path(path: str) -> _OpPath:
     """Such as `jit(f)/dense/dot_general[...]` or `model/dense/MatMul:MatMul`."""
     node, op_type = [*re.split(r"(?<!:):(?!:)", path.partition("[")[0], maxsplit=1), ""][:2]
@@ -223,6 +225,7 @@ def interpret(recording: Recording, descriptions: Columns, which: Array) -> None
     }
     flags = own["kind"] << 2 | own["has_correlation"].view(np.uint8) << 1 | own["is_eager_op"]
     groups, rows = group_rows(which, lanes.astype(np.int64) << 8 | flags)
+    groups = groups.astype(np.intp)  # or each look-up would convert it
     described = select(descriptions, which[rows]) | select(own, rows)
     meanings = _classify(strings, described, lanes[rows])
     for column in (

@@ -95,14 +95,14 @@ def _fill_events(
     events, strings = recording.events, recording.strings
     stops = links.join_regions(recording, descriptions)
     programs.describe(recording, descriptions)
-    which = events.pop("description")
+    which = events.pop("description").astype(np.intp)  # or each look-up would convert it
     events |= {
         name: column for name, column in blank_events(len(which)).items() if name not in events
     }
     absent = {"stack": NO_ROW, "hlo_module": 0, "flops": MISSING, "accessed_bytes": MISSING}
     for name in ("name", "args", *absent):
         if name not in absent or (descriptions[name] != absent[name]).any():
-            events[name] = descriptions[name][which]
+            events[name] = descriptions[name].take(which)
     if (flow := events.pop("flow", None)) is not None:
         events["async_id"] = np.zeros(len(flow), np.int32)
         events["async_id"][flow != MISSING] = strings.add_all(flow[flow != MISSING])

@@ -1,9 +1,9 @@
 """Kernels that decode XEvent and XStat messages. They check every length against its message."""
 
 from tracekit.arrays import MISSING, Array, Bytes
-from tracekit.kernels.bytewise import byte_at, put_byte, word_at
+from tracekit.kernels.bytewise import PADDING, byte_at, copy_bytes, put_byte, word_at
 from tracekit.kernels.interning import TABLE_FULL, InternTable, intern
-from tracekit.kernels.jit import helper, inline, kernel
+from tracekit.kernels.jit import inline, kernel
 
 BROKEN = -1
 EVENT_TAG = 4 << 3 | 2
@@ -17,7 +17,7 @@ METADATA, OFFSET, DURATION, STATS, FIRST_LIFTED = range(5)
 OWNER, NAME, TYPE, VALUE = range(4)
 
 
-@helper
+@inline
 def _long_varint(data: Bytes, at: int, stop: int) -> tuple[int, int]:
     value = shift = 0
     while at < stop and shift < 70:
@@ -70,7 +70,8 @@ def _stat(data: Bytes, at: int, stop: int) -> tuple[int, int, int, int]:
 
 @inline
 def _keep(data: Bytes, start: int, stop: int, scratch: Bytes, kept: int) -> int:
-    # Byte by byte, because a mapped file has no padding to read into.
+    if stop + PADDING <= len(data):  # a mapped file has none of its own to read into
+        return copy_bytes(data, start, stop, scratch, kept)
     for at in range(start, stop):
         kept = put_byte(scratch, kept, byte_at(data, at))
     return kept
@@ -110,7 +111,7 @@ def decode_events(
     at: int,
     stop: int,
     lifted: Array,
-    columns: Array,
+    rows: Array,
     count: int,
     table: InternTable,
     scratch: Bytes,
@@ -121,16 +122,16 @@ def decode_events(
     Returns where it stopped, the new count of events, and the events that were broken.
     """
     broken = 0
-    while at < stop and count < columns.shape[1]:
+    while at < stop and count < len(rows):
         tag, start, after = _field(data, at, stop)
         if tag != EVENT_TAG or after == BROKEN or after - start > len(scratch) // 2:
             break
-        kept = _event(data, start, after, lifted, columns[:, count], scratch)
+        kept = _event(data, start, after, lifted, rows[count], scratch)
         if kept == BROKEN:
             broken += 1
         else:
-            columns[STATS, count] = intern(table, scratch, 0, kept)
-            if columns[STATS, count] == TABLE_FULL:
+            rows[count, STATS] = intern(table, scratch, 0, kept)
+            if rows[count, STATS] == TABLE_FULL:
                 break
             count += 1
         at = after

@@ -61,7 +61,7 @@ class Batch:
 class LineDecoder:
     def __init__(self, data: mmap, findings: Findings) -> None:
         self._data, self._findings = data, findings
-        self._columns = np.empty((decoding.FIRST_LIFTED + len(LIFTED), BATCH_EVENTS), np.int64)
+        self._rows = np.empty((BATCH_EVENTS, decoding.FIRST_LIFTED + len(LIFTED)), np.int64)
         self._line_of_row = np.empty(BATCH_EVENTS, np.int32)
         self._table = new_table(BATCH_EVENTS, _BATCH_BYTES)
         self._scratch = np.zeros(2 * _LARGEST_EVENT, np.uint8)
@@ -97,17 +97,17 @@ class LineDecoder:
     def _decode(self, at: int, stop: int, lifted: Array) -> int:
         data, first = np.frombuffer(self._data, np.uint8), self._count
         after, self._count, broken = decoding.decode_events(
-            data, at, stop, lifted, self._columns, first, self._table, self._scratch
+            data, at, stop, lifted, self._rows, first, self._table, self._scratch
         )
         self._line_of_row[first : self._count] = len(self.lines) - 1
         self._findings.add("broken_record", broken, at)
         return after
 
     def _take(self, plane: Plane, position: int) -> Batch:
-        metadata, offset, duration, shared, *lifted = self._columns[:, : self._count]
-        events = {"line": self._line_of_row[: self._count], "offset_ps": offset, "dur_ps": duration}
+        metadata, offset, duration, shared, *lifted = self._rows[: self._count].T.copy()
+        events = {"offset_ps": offset, "dur_ps": duration, "shared": shared}
         events |= {n: v for n, v in zip(LIFTED, lifted, strict=True) if v.max() != MISSING}
-        events = {name: column.copy() for name, column in (events | {"shared": shared}).items()}
+        events["line"] = self._line_of_row[: self._count].copy()
         table = self._table
         offsets = table.offsets[: table.size[0] + 1]
         text = table.text[: offsets[-1] + PADDING].copy()

@@ -1,9 +1,11 @@
 """The `tracekit` command. Private."""
 
-import gc
+import atexit
 import logging
+import os
 import signal
 import sys
+from contextlib import suppress
 from types import FrameType
 
 from tracekit.cli.commands import app
@@ -48,9 +50,18 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
+def _leave(status: int) -> None:
+    """Taking the libraries apart would cost a third of a second."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
 def main() -> None:
+    status = 1
     start_quickly()
+    atexit.register(lambda: _leave(status))  # the first is called last
     signal.signal(signal.SIGTERM, _interrupt)  # so that a half-written run is cleaned up
     status = run(sys.argv[1:])
-    gc.freeze()  # or the interpreter collects on its way out
     sys.exit(status)

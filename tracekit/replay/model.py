@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 BYTES_PER_EVENT = 800
-_SHARE_OF_LIMIT, _FEWEST_STEPS = 0.3, 2
+_SHARE_OF_LIMIT, _FEWEST_STEPS = 0.27, 2
 
 
 def stretches(steps: Sequence[Row]) -> list[list[int]]:
