@@ -19,7 +19,7 @@ from tracekit.store.parquet import RunFiles
 from tracekit.tasks import Read, Settings, Written, memory_for, read_capture, write_rank
 from tracekit.threads import thread_pool
 from tracekit.version import VERSION
-from tracekit.workers import Workers
+from tracekit.workers import Workers, may_start_processes
 
 Result = TypeVar("Result")
 
@@ -134,7 +134,7 @@ class Pipeline:
 
         jobs = min(self._settings.jobs, max(limit_bytes() // _BYTES_PER_JOB, 1))
         count = min(self._at_once(jobs, PROGRAM_BYTES + self._need), self._worthwhile_processes)
-        if count > 1 and len(calls) > 1:
+        if count > 1 and len(calls) > 1 and may_start_processes():
             self._workers = self._workers or Workers(count)
             share = (limit_bytes() - PROGRAM_BYTES) // count
             own = replace(self._settings, jobs=jobs // count, memory_limit=share)

@@ -4,6 +4,7 @@ Threads would share one interpreter, which is half the work of a small file. Unl
 library's processes, loky's do not import the user's main module again.
 """
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -30,6 +31,11 @@ def _start(parent: int) -> None:
     start_quickly()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def may_start_processes() -> bool:
+    """A worker of the user's own pool may not."""
+    return not multiprocessing.current_process().daemon
 
 
 class Workers:

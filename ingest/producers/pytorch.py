@@ -11,7 +11,7 @@ from tracekit.joins import group_rows
 from tracekit.recording import FlowEnd, Recording, Trait
 from tracekit.schema import DEVICE_WORK, Activity, Kind
 
-from ..args import whole_number
+from ..args import integer_arg, whole_number
 from . import cuda, serving
 from .op_inputs import describe_ops
 from .rules import Rule, apply_rules, tracks_with, within
@@ -162,12 +162,13 @@ def _add_failures(recording: Recording) -> None:
     if not strings.mentions(_FAILURE):
         return
     rows = np.flatnonzero((events["name"] == strings.add(_FAILURE)) & (events["start"] != MISSING))
-    for time, args in zip(events["start"][rows].tolist(), events["args"][rows], strict=True):
-        found = json.loads(strings[args] or "{}")
-        if isinstance(found, dict) and (size := whole_number(found.get("Bytes"), 2**62)):
-            device = f"gpu:{whole_number(found.get('Device Id')) or 0}"
-            failure = {"device": device, "allocator": NAME, "requested_bytes": size}
-            recording.memory_failures.append(failure | {"time": time})
+    if not len(rows):
+        return
+    numbers = (integer_arg(strings, events["args"][rows], key) for key in ("Bytes", '"Device Id"'))
+    for time, size, index in zip(events["start"][rows], *numbers, strict=True):
+        if 0 < size < 2**62:
+            failure = {"device": f"gpu:{max(index, 0)}", "allocator": NAME, "time": int(time)}
+            recording.memory_failures.append(failure | {"requested_bytes": int(size)})
 
 
 def _name_streams(recording: Recording) -> None:

@@ -1,5 +1,6 @@
 """Many files are read in several processes."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -57,3 +58,8 @@ def test_a_script_needs_no_main_guard_and_its_workers_end_with_it(save):
         [sys.executable, save(script, "s.py")], stdout=subprocess.PIPE, timeout=60
     )
     assert (done.returncode, done.stdout) == (-9, b"started\n")
+
+
+def test_within_a_pools_worker_threads_do_instead(store, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert store.ingest(GROUPS, jobs=2).ranks == [0, 1, 2, 3]

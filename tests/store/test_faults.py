@@ -41,9 +41,9 @@ def folders(store):
 
 
 def test_a_hundred_kills_at_random_moments(store):
-    before = all_rows(store.ingest(TIMELINE))
-    assert subprocess.check_output([sys.executable, "-c", KILLS, GROUPS]) in (b"[0, 9]\n", b"[9]\n")
-    resumed = store.ingest(GROUPS, run="victim", replace=True)
+    before, ranks = all_rows(store.ingest(TIMELINE)), GROUPS / "rank[01].*"
+    assert subprocess.check_output([sys.executable, "-c", KILLS, ranks]) in (b"[0, 9]\n", b"[9]\n")
+    resumed = store.ingest(ranks, run="victim", replace=True)
     assert all_rows(resumed) == all_rows(tracekit.Store("warm").run())
     assert all_rows(store.run("timeline")) == before
     assert (len(folders(store)), list(store.path.glob("runs/*/pending"))) == (2, [])

@@ -113,7 +113,8 @@ def only_ranks(connection: Connection, ranks: Iterable[int | None], *more: str) 
 
     def show(parts: dict[str, list[str]]) -> None:
         for table in (table for table in parts if parts[table] != own.shown[table]):
-            connection.execute(view_of_parts(own.run, table, parts[table]))
+            names = () if parts[table] == own.parts[table] else parts[table]
+            connection.execute(view_of_parts(own.run, table, names))
         own.shown = own.shown | parts
 
     before, every = own.shown, {t: own.parts[t] for t in ("events", *more) if t in own.parts}

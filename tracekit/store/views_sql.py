@@ -37,6 +37,7 @@ def run_views(run: Manifest, tables: Iterable[str] = TABLES) -> list[str]:
 
 
 def view_of_parts(run: Manifest, table: str, names: Sequence[str]) -> str:
+    """With no names, of all its files."""
     return _view("", table, [run], names)
 
 
