@@ -79,10 +79,14 @@ def test_the_kernel_equals_a_plain_walk(events):
             for name, start, dur, stats in events
         ]
     )
-    rows, scratch = np.empty((8, 5), np.int64), np.zeros(1000, np.uint8)
+    decoded, scratch = np.empty((8, 5), np.int64), np.zeros(1000, np.uint8)
     raw, lifted = np.frombuffer(data, np.uint8), np.array([2])
-    done = decoding.decode_events(raw, 0, len(data), lifted, rows, 0, new_table(16, 4000), scratch)
+    done = decoding.decode_events(
+        raw, 0, len(data), lifted, decoded, 0, new_table(16, 4000), scratch
+    )
     assert done == (len(data), len(events), 0)
-    for row, event, (*_, stats) in zip(rows, wire.fields(data, 0, len(data)), events, strict=False):
+    for row, event, (*_, stats) in zip(
+        decoded, wire.fields(data, 0, len(data)), events, strict=False
+    ):
         plain = [field.value for field in wire.fields(data, event.start, event.stop)][:3]
         assert [*row[:3], row[4]] == [*plain, dict(stats).get(2, MISSING)]
