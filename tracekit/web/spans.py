@@ -42,26 +42,24 @@ def _append(path: Path, values: Array) -> None:
 def _merged(start: Array, spans: Array, edges: Array, shade_of: Array) -> Columns:
     """One lane. Spans that start in one pixel are one piece, but for a last that is wider."""
     width, firsts = max(edges[1] - edges[0], 1), np.searchsorted(start, edges)
-    low, high = firsts[0], firsts[-1]
+    low = firsts[0]
     low -= low > 0 and spans["end"][low - 1] >= edges[0]
-    lasts = firsts[firsts > low] - 1
+    lasts = firsts[np.diff(firsts, prepend=low) > 0] - 1
     wide = lasts[spans["end"][lasts] - start[lasts] >= width]
-    bounds = np.unique(np.concatenate([[low], firsts, wide]))
-    bounds = bounds[bounds <= high]
+    bounds = np.sort(np.concatenate([[low], lasts + 1, wide]), kind="stable")
+    bounds = bounds[np.diff(bounds, prepend=-1) > 0]
     first, last = bounds[:-1], bounds[1:] - 1
-    final, before = spans[last], np.where(first > 0, spans["busy"][first - 1], 0)
-    shown = spans[
-        np.searchsorted(start, (start[first] + final["end"]) // 2, "right").clip(
-            first + 1, last + 1
-        )
-        - 1
-    ]
+    final = spans.take(last)  # indexing records is several times slower
+    busy = np.diff(final["busy"], prepend=spans["busy"][low - 1] if low else 0)
     pieces = {"start": start[first], "end": final["end"], "count": last - first + 1}
+    # Of several spans, the one in the middle gives the name and the colour.
+    several, chosen = np.flatnonzero(last > first), last.copy()
+    middles = (pieces["start"][several] + pieces["end"][several]) // 2
+    chosen[several] = np.minimum(np.searchsorted(start, middles, "right") - 1, last[several])
+    shown = spans.take(chosen)
     pieces |= {"id": shown["id"], "text": shown["text"]}
     extent = np.maximum(pieces["end"] - pieces["start"], width)
-    pieces["shade"] = (
-        np.ceil(_SHADES * (final["busy"] - before) / extent).clip(1, _SHADES).astype(int)
-    )
+    pieces["shade"] = np.ceil(_SHADES * busy / extent).clip(1, _SHADES).astype(int)
 
     # Narrow neighbours that would look alike are sent as one.
     is_narrow = pieces["end"] - pieces["start"] < 2 * width
