@@ -121,7 +121,7 @@ class Pipeline:
     def _at_once(self, jobs: int, bytes_each: int) -> int:
         by_cores = jobs // (_JOBS_PER_LARGE_FILE if self._is_large else 1)
         by_memory = (limit_bytes() - PROGRAM_BYTES) // (bytes_each + 1)
-        return max(min(by_cores, by_memory, len(self._captures)), 1)
+        return max(min(by_cores, by_memory), 1)
 
     def _map(
         self, task: Callable[..., Result], calls: Sequence[tuple[object, ...]]
@@ -134,8 +134,12 @@ class Pipeline:
 
         jobs = min(self._settings.jobs, max(limit_bytes() // _BYTES_PER_JOB, 1))
         count = min(self._at_once(jobs, PROGRAM_BYTES + self._need), self._worthwhile_processes)
-        if count > 1 and len(calls) > 1 and may_start_processes():
-            self._workers = self._workers or Workers(count)
+        count = min(count, len(calls))
+        # Recordings that wait in memory would have to be copied to another process.
+        if count > 1 and self._settings.scratch and may_start_processes():
+            if not (self._workers and self._workers.count == count):
+                self.close()
+                self._workers = Workers(count)
             share = (limit_bytes() - PROGRAM_BYTES) // count
             own = replace(self._settings, jobs=jobs // count, memory_limit=share)
             return self._counted(self._workers.map(lambda c: task(*c, own), calls), len(calls))

@@ -42,6 +42,7 @@ class Workers:
     def __init__(self, count: int) -> None:
         from loky import ProcessPoolExecutor
 
+        self.count = count
         self._pool = ProcessPoolExecutor(count, initializer=_start, initargs=(os.getpid(),))
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -10,7 +10,7 @@ import pickletools
 import numpy as np
 
 from tracekit.arrays import Array, Bytes
-from tracekit.kernels.bytewise import PADDING, byte_at, word_at
+from tracekit.kernels.bytewise import PADDING, byte_at, short_word, word_at
 from tracekit.kernels.interning import find_keyword
 from tracekit.kernels.jit import helper, inline, kernel
 
@@ -66,8 +66,7 @@ def opcode_table() -> Array:
 @inline
 def _little_endian(data: Bytes, start: int, stop: int) -> int:
     """Of eight bytes at most."""
-    word = word_at(data, start)
-    return word if stop - start == 8 else word & (1 << 8 * (stop - start)) - 1
+    return word_at(data, start) if stop - start == 8 else short_word(data, start, stop - start)
 
 
 @inline

@@ -1,7 +1,7 @@
 """Reads a pickle of plain containers, without running it or being exhausted by it.
 
 Python's unpickler makes several objects for each of a history's millions of entries, which takes
-five times as long as reading them as columns.
+twice as long as reading them as columns.
 """
 
 import io

@@ -5,8 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
+from databases import Export
 from support import FIXTURES, all_rows, op
 
 import tracekit
@@ -63,3 +65,15 @@ def test_a_script_needs_no_main_guard_and_its_workers_end_with_it(save):
 def test_within_a_pools_worker_threads_do_instead(store, monkeypatch):
     monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
     assert store.ingest(GROUPS, jobs=2).ranks == [0, 1, 2, 3]
+
+
+def test_the_ranks_of_one_file_are_written_at_once(store, monkeypatch):
+    both, write_rank = threading.Barrier(2, timeout=30), pipeline.write_rank
+
+    def together(*arguments):
+        both.wait()
+        return write_rank(*arguments)
+
+    monkeypatch.setattr(pipeline, "write_rank", together)
+    export = Export().launch("a", 1, 5, pid=20, deviceId=1).launch("b", 3, 5, pid=30)
+    assert store.ingest(export.save(), jobs=2).ranks == [0, 1]

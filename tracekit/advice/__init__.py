@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tracekit.advice import device, host, memory, peers
 from tracekit.advice.evidence import Advice, Evidence
+from tracekit.store.opened import only_ranks
 from tracekit.views.selection import Selection
 
 if TYPE_CHECKING:
@@ -19,8 +20,6 @@ def recommend(
     connection: "Connection", selection: Selection, evidence: Evidence | None
 ) -> list[Advice]:
     """A job that fails comes before a slow one, and a slow one before one that wastes memory."""
-    from tracekit.store.session import only_ranks
-
     with only_ranks(connection, [selection.rank]):
         of_memory = memory.findings(connection, selection)
     least = evidence and evidence.step_ns * LEAST_SHARE

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from tracekit.store.opened import only_ranks
 from tracekit.views.groups import Call
 from tracekit.views.kernel import kernel_rows
 from tracekit.views.matching import Pod, analyse
@@ -42,8 +43,6 @@ class Evidence:
 
         `steps` are the typical ones of that one rank.
         """
-        from tracekit.store.session import only_ranks
-
         self.connection, self.every, self.typical, self.steps = connection, every, typical, steps
         self.selection = narrowed(self.steps)
         self.step_ns = mean(typical, "dur_ns") or 0

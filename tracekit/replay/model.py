@@ -12,12 +12,12 @@ from tracekit.replay.events import Events, fetch_columns
 from tracekit.replay.graph import CUT, Graph, Times
 from tracekit.replay.waits import Link, Waits, find_waits
 from tracekit.schema import Activity, Kind
-from tracekit.store.session import only_ranks
+from tracekit.store.opened import only_ranks
 from tracekit.views.groups import Call
 from tracekit.views.matching import Pod
 from tracekit.views.selection import Selection
 from tracekit.views.typical import by_key, outlasts, total, typical_of
-from tracekit.views.view import Row, create_table, run_queries
+from tracekit.views.view import Row, among, create_table, run_queries
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -67,9 +67,9 @@ class Model:
         """
         ranks, numbers = ({int(step[key]) for step in steps} for key in ("rank", "step"))
         with_lead_in = numbers | {number - 1 for number in numbers}
-        chosen = f"rank IN {[*ranks]}" + f" AND step IN {[*with_lead_in]}" * is_excerpt
+        chosen = among("rank", [*ranks]) + f" AND {among('step', [*with_lead_in])}" * is_excerpt
         chosen += f" AND step BETWEEN {min(numbers) - 1} AND {max(numbers)}" * is_excerpt
-        in_steps = f"step IN {[*numbers]}" if is_excerpt else "step IS NOT NULL"
+        in_steps = among("step", [*numbers]) if is_excerpt else "step IS NOT NULL"
         expect(BYTES_PER_EVENT * sum(step["event_count"] for step in steps))
         connection.execute("DROP TABLE IF EXISTS scaled_frames")
         create_table(connection, "scaled_frames", {"name": "VARCHAR"}, ([name] for name in frames))
@@ -169,10 +169,8 @@ class Model:
 
     def step_ns(self, time: Array, rank: int | None = None) -> int:
         """The mean over the typical steps, of all ranks or of one."""
-        spans = [
-            span for own, found in self._spans.items() if rank in (None, own) for span in found
-        ]
-        first, last, count = np.array(spans).T
+        of_ranks = self._spans.values() if rank is None else [self._spans[rank]]
+        first, last, count = np.concatenate([*of_ranks]).T
         return round(int((time[last] - time[first]).sum()) / int(count.sum()))
 
     def pace_setter(self, times: Times) -> int | None:

@@ -90,11 +90,11 @@ class RunFiles:
 
     def complete(self, rank_parts: int) -> tuple[int, int]:
         """Give every table a file, as a glob must match something. Returns bytes and files."""
-        if len(list(self._folder.glob("*/rank*.parquet"))) != rank_parts:
+        # An ingest that was killed may have left half of an empty one.
+        parts = [path for path in self._folder.glob("*/*.parquet") if path.stem != "empty"]
+        if sum(path.name.startswith("rank") for path in parts) != rank_parts:
             raise OSError("some of the new run's files were removed while it was written")
-        # An ingest that was killed may have left half of one.
-        parts = (path for path in self._folder.glob("*/*.parquet") if path.stem != "empty")
         for table in TABLES.keys() - {path.parent.name for path in parts}:
             self.write(table, "empty", [])
-        sizes = [path.stat().st_size for path in self._folder.glob("*/*.parquet")]
-        return sum(sizes), len(sizes)
+            parts.append(self._folder / table / "empty.parquet")
+        return sum(path.stat().st_size for path in parts), len(parts)

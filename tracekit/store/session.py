@@ -3,8 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,8 +16,9 @@ from tracekit.memory_limit import limited
 from tracekit.places import filesystem, is_url
 from tracekit.schema import TABLES
 from tracekit.store.catalog import Catalog
-from tracekit.store.manifest import MANIFEST, Manifest, part_prefix
-from tracekit.store.views_sql import all_runs_views, run_views, set_root, view_of_parts
+from tracekit.store.manifest import MANIFEST, Manifest
+from tracekit.store.opened import OpenedRun, opened
+from tracekit.store.views_sql import all_runs_views, run_views, set_root
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,19 +28,6 @@ _NOT_THE_FILES = (
     *(duckdb.DataError, duckdb.InterruptException, duckdb.OutOfMemoryException),
     duckdb.PermissionException,
 )
-
-
-@dataclass
-class _Session:
-    catalog: Catalog
-    run: Manifest
-    parts: dict[str, list[str]] = field(default_factory=dict)
-    """The names of each table's files."""
-    shown: dict[str, list[str]] = field(default_factory=dict)
-    """Those that its view reads."""
-
-
-_opened = ContextVar[_Session]("opened")
 
 
 def _damaged(run: Manifest, cause: str) -> StoreError:
@@ -80,7 +67,7 @@ def open_session(
     catalog: Catalog, run: Manifest, tables: Iterable[str] = TABLES, all_runs: bool = False
 ) -> Iterator[Connection]:
     """Each view opens a file, so ask only for those that are needed."""
-    runs, token = catalog.runs() if all_runs else [], _opened.set(own := _Session(catalog, run))
+    runs, token = catalog.runs() if all_runs else [], opened.set(own := OpenedRun(catalog, run))
     try:
         files = {one.id: _files_of(catalog, one) for one in runs or [run]}.get(run.id, ())
         for table, name in sorted(path.parts[-2:] for path in files):
@@ -99,35 +86,14 @@ def open_session(
             _check_files(catalog, [run, *(r for r in runs if r != run)], tables)
         raise
     finally:
-        _opened.reset(token)
-
-
-@contextmanager
-def only_ranks(connection: Connection, ranks: Iterable[int | None], *more: str) -> Iterator[None]:
-    """For the while, `events` and the tables in `more` may lack other ranks. None stands for all.
-
-    A filter on `rank` alone would still open each of the run's files, for each query.
-    """
-    own = _opened.get()
-    starts = tuple("" if rank is None else part_prefix(rank) for rank in ranks)
-
-    def show(parts: dict[str, list[str]]) -> None:
-        for table in (table for table in parts if parts[table] != own.shown[table]):
-            names = () if parts[table] == own.parts[table] else parts[table]
-            connection.execute(view_of_parts(own.run, table, names))
-        own.shown = own.shown | parts
-
-    before, every = own.shown, {t: own.parts[t] for t in ("events", *more) if t in own.parts}
-    show({t: [n for n in names if n.startswith(starts)] or names for t, names in every.items()})
-    yield
-    show(before)
+        opened.reset(token)
 
 
 def map_sessions(
     connection: Connection, work: Callable[[Connection, Item], Result], items: Sequence[Item]
 ) -> Iterator[Result]:
     """In turn in this session, or with a cluster, each in a session of its own on a worker."""
-    catalog, run = _opened.get().catalog, _opened.get().run
+    catalog, run = opened.get().catalog, opened.get().run
     if not catalog.cluster:
         return (work(connection, item) for item in items)
 

@@ -7,6 +7,7 @@ from tracekit.errors import UsageError
 from tracekit.report import Report
 from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
+from tracekit.store.opened import only_ranks
 from tracekit.views import (
     code,
     critical_path,
@@ -87,7 +88,7 @@ def check_selection(connection: "Connection", run: Manifest, selection: Selectio
 
 
 def build_report(catalog: Catalog, run: Manifest, view: View, selection: Selection) -> Report:
-    from tracekit.store.session import only_ranks, open_session, stored_diagnostics
+    from tracekit.store.session import open_session, stored_diagnostics
 
     check_options(view, selection)
     needed = {*view.reads, "diagnostics", "sources", *["steps"] * (selection.step is not None)}

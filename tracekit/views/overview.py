@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tracekit.advice import Advice, Evidence, recommend
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
+from tracekit.store.opened import only_ranks
 from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
@@ -191,8 +192,6 @@ def _graph(every: Sequence[Row]) -> ResultTable:
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:
-    from tracekit.store.session import only_ranks
-
     is_snapshot = allocators.only_snapshots(connection)
     every = [] if is_snapshot else load_steps(connection, selection)
     # A serving engine's phases differ too much for one mean. The one that takes longest leads.

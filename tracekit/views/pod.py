@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field
+from tracekit.store.opened import only_ranks
 from tracekit.views.columns import main_table
 from tracekit.views.groups import Call
 from tracekit.views.matching import analyse
@@ -128,8 +129,6 @@ def _late_windows(calls: Sequence[Call], rank: int) -> list[tuple[int, int]]:
 
 
 def _instead(connection: "Connection", calls: Sequence[Call], rank: int) -> Row:
-    from tracekit.store.session import only_ranks
-
     types = {"from_ns": "BIGINT", "until_ns": "BIGINT"}
     create_table(connection, "late", types, _late_windows(calls, rank))
     with only_ranks(connection, [rank], "steps"):
