@@ -12,6 +12,7 @@ import polars as pl
 from tracekit.arrays import MISSING, Array
 from tracekit.diagnostics import Findings
 from tracekit.inputs.streams import text_blocks
+from tracekit.readers import Unreadable
 
 from .printed_headers import MAY_BE_HEADER, Header, parse_header
 from .printed_numbers import TIME_UNITS, decimal_mark, read_numbers, size_units
@@ -24,6 +25,7 @@ _MEASURED = ("start", "end", "duration", "total", "min", "max", "bytes", "static
 _ONLY_EVIDENCE = ("share", "avg", "med", "stddev", "throughput")
 _CUT_NUMBER = r"^[0-9][0-9.,]*…$"
 _QUOTED = r'"(?:[^"]|"")*"'
+_UNITS_WITHIN_ROWS = 5
 _TYPE = r"(?:(?P<c0>[A-Za-z][A-Za-z ]*):)?"
 
 
@@ -151,8 +153,9 @@ def _rows(
     units = {column: header.units[index] for column, index in named.items()}
     key = "total" if header.report == "summary" else "start"
     # nvprof prints its units as a second header line.
-    if len(cells) and cells[key][0].lower() in set(TIME_UNITS) - {""}:
-        units = cells.row(0, named=True)
+    first = cells.head(_UNITS_WITHIN_ROWS)
+    if len(found := first.filter(first[key].str.to_lowercase().is_in(set(TIME_UNITS) - {""}))):
+        units = found.row(0, named=True)
 
     number = r"^-?[0-9][0-9.,\s']*([eE][-+]?[0-9]+)?\pL{0,4}$"
     second = (
@@ -160,9 +163,15 @@ def _rows(
     )
     is_row = cells[key].str.contains(number) & cells[second].str.contains(rf"{number}|^-?$")
     is_row &= cells["name"] != ""
-    if not header.separator and not units[key] and "totaltime" not in header.printed:
+    if not units[key] and "totaltime" not in header.printed:  # which nsys once printed in bare ns
         # nvprof's text gives each time its unit, which tells a row from the program's own numbers.
-        is_row &= cells[key].str.ends_with("s")
+        has_unit = cells[key].str.ends_with("s")
+        if header.separator and (is_row & ~has_unit).any():
+            raise Unreadable(
+                "its times have no unit. Keep the units in the header, or in the line below it, "
+                "as the profiler wrote them."
+            )
+        is_row &= has_unit
     # A line that starts as a row does, but is none, was cut or had other output written into it.
     gap = re.escape(header.separator) or r"\s"
     starts_so = lines.str.contains(

@@ -117,6 +117,8 @@ def test_a_gpu_trace_in_any_form(form, ingest):
             "mix decimal points and decimal commas",
         ),
         ("Start (us);Duration (us);Name\n1,234;2,500;cudaFree\n", "ambiguous whether [12],"),
+        (GPU_TRACE.replace(" (ns)", ""), "its times have no unit"),
+        ("Start,Duration,Name\n215.4,8.25,cudaFree\n", "its times have no unit"),
         ("==1== Metric result:\nInvocations  Metric Name  Min  Max\n", "hardware metrics"),
     ],
 )
@@ -284,3 +286,9 @@ def test_nvprofs_text_with_two_gpus_and_a_log_line_after_it(ingest):
     assert rows(run, query) == [("gpu:0", "scale(float*)"), ("gpu:1", "scale(float*)")]
     per_gpu = "\n".join(NVPROF_SUMMARY.splitlines()[3:5]) + "\n"
     assert column(ingest((per_gpu * 2).encode()), "SELECT sum(calls) FROM totals") == [4]
+
+
+def test_nvprofs_units_are_found_below_a_stray_line(ingest):
+    run = ingest(b"Start,Duration,Name\n,,-\nms,us,\n1,8.25,cudaFree\n3,1,cudaFree\n")
+    query = "SELECT start_ns, dur_ns FROM events ORDER BY 1"
+    assert rows(run, query) == [(0, 8250), (2_000_000, 1000)]
