@@ -65,6 +65,7 @@ def test_a_table_sorts_filters_and_exports(saved, save, visit):
     expect(cells(page, "ops").first).to_have_text("aten::mm")
     ops.get_by_role("button", name="Self host", exact=True).click()
     expect(cells(page, "ops")).to_have_text(["ProfilerStep*", HOSTILE, "aten::mm", "=1+1"])
+    expect(ops.get_by_role("button", name="Self host").first).to_be_focused()
     ops.get_by_label("Filter").fill("=1")
     expect(cells(page, "ops")).to_have_text(["=1+1"])
     with page.expect_download() as download:
@@ -74,9 +75,12 @@ def test_a_table_sorts_filters_and_exports(saved, save, visit):
 
     page.get_by_label("Idle time").select_option("included")
     expect(cells(page, "ops").filter(has_text="[idle]")).to_have_count(1)
+    ops.get_by_label("Filter").fill("idle")
     light = page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
     page.get_by_role("button", name="Light / dark").click()
     expect(page.locator("body")).not_to_have_css("background-color", light)
+    expect(page.locator(".legendtext").first).to_have_css("fill", "rgb(228, 231, 238)")
+    expect(cells(page, "ops")).to_have_text(["[idle]"])
 
 
 def test_the_pod_has_a_step_slider_and_a_rank_picker(saved, visit, store):

@@ -22,6 +22,22 @@ def point(page, row, micros, lane=0):
     return canvas["x"] + canvas["width"] * micros / 1000, top + 10 + 17 * lane
 
 
+def held_back(page, route, action):
+    """The request that the action makes, which waits until it is told to continue."""
+    held = []
+    page.route(f"**/api/{route}?*", lambda request: held.append(request), times=1)
+    action()
+    while not held:
+        page.wait_for_timeout(10)
+    return held[0]
+
+
+def let_through(page, held):
+    with page.expect_request_finished(lambda request: request == held.request):
+        held.continue_()
+    page.wait_for_timeout(250)  # longer than the timeline waits to write the URL
+
+
 def window_after(page, action):
     before = page.url
     action()
@@ -56,6 +72,13 @@ def test_keys_and_the_mouse_zoom_pan_and_measure(server, visit):
     expect(page.locator("aside td")).to_contain_text(["gemm", "kernel", "1", "500 us"])
     length = float(page.locator("aside h2").inner_text().split()[0])
     assert length == pytest.approx(800, abs=3)
+    page.keyboard.down("Shift")
+    page.mouse.move(600, 560)
+    page.mouse.down()
+    page.mouse.move(700, 560)
+    page.mouse.up()
+    page.keyboard.up("Shift")
+    expect(page.locator("aside")).to_contain_text("no event")
 
     page.mouse.move(*point(page, "stream 7", 500))
     for key, wanted in (("w", (100, 900)), ("d", (167, 967)), ("a", (100, 900)), ("s", (0, 1000))):
@@ -81,6 +104,23 @@ def test_a_report_row_leads_to_its_events(server, visit):
     expect(page.locator("#hits")).to_have_text("3 of 3")
     expect(page.locator(".event")).to_contain_text("2.200 ms")
 
+    def find(text):
+        page.get_by_label("Find events").fill(text)
+        page.keyboard.press("Enter")
+
+    slow = held_back(page, "search", lambda: find("cudaLaunchKernel"))
+    find("aten::mm")
+    expect(page.locator(".event h2")).to_have_text("aten::mm")
+    let_through(page, slow)
+    expect(page.locator(".event h2")).to_have_text("aten::mm")
+
+    slow = held_back(page, "event", lambda: find("gemm"))
+    page.get_by_role("link", name="GPU", exact=True).click()
+    let_through(page, slow)
+    assert page.url.endswith("#run=gpu&view=gpu")
+    page.locator("[data-table=gaps] a").first.click()
+    settle(page)
+
 
 def test_the_critical_path_is_drawn_and_sections_fold(server, visit):
     page = visit(server.url, STEP)
@@ -102,6 +142,17 @@ def test_the_critical_path_is_drawn_and_sections_fold(server, visit):
 def test_each_run_has_its_ranks_its_counters_and_a_console(server, visit):
     page = visit(server.url, "run=groups&view=timeline")
     expect(page.locator("summary", has_text="Rank 3: Steps")).to_have_count(1)
+    page.wait_for_url(re.compile("start="))
+    window = window_after(page, lambda: page.keyboard.press("w"))
+    pick = page.get_by_label("Rank", exact=True).select_option
+    assert window_after(page, lambda: pick("3")) == window
+    page.get_by_role("link", name="SQL").click()
+    expect(page.locator("td a")).to_have_count(20)
+    page.get_by_label("Query").fill("SELECT name, id AS event_id FROM events LIMIT 1")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("td a")).to_have_count(0)  # every rank has an event of that id
+    page.get_by_role("link", name="Timeline").click()
     page.get_by_label("Run", exact=True).select_option("cnn")
     expect(page.locator(".row.counter")).to_have_text("Memory in use: pytorch cpu")
     settle(page)
@@ -113,4 +164,6 @@ def test_each_run_has_its_ranks_its_counters_and_a_console(server, visit):
     page.get_by_role("button", name="Run").click()
     expect(page.get_by_role("alert")).to_contain_text("nope")
     page.get_by_role("link", name="Diff").click()
+    expect(page.get_by_label("Before")).to_have_value("groups")
+    page.get_by_label("Before").select_option("gpu")
     expect(page.locator("[data-table=steps]")).to_contain_text("slower")

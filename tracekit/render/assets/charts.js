@@ -204,7 +204,7 @@ function pie(table, [share, amount]) {
   ];
 }
 
-function flame(table, [total]) {
+function flame(table, [total], width) {
   if (!total.values[0]) return null;
   const [parents, own, titles] = [parentsOf(table), [...total.values], hovers(table)];
   for (const [row, parent] of parents.entries()) own[parent] -= total.values[row];
@@ -213,11 +213,19 @@ function flame(table, [total]) {
   const levels = Math.min(Math.max(...rows.map((row) => depths[row])), 16);
   const warm = (row) =>
     `hsl(${18 + ((table.labels[row].length * 7 + depths[row] * 11) % 30)}, 80%, 74%)`;
+  // Plotly hides a label that does not fit. A narrow frame keeps its own for when it is zoomed to.
+  function fitted(row) {
+    const [name, time] = [table.labels[row], total.texts[row]];
+    const room = Math.floor((width * total.values[row]) / total.values[0] / 7) - time.length - 3;
+    return `${literal(room >= 6 && room < name.length ? `…${name.slice(1 - room)}` : name)}  ${time}`;
+  }
   const frames = {
     type: "icicle",
     ids: rows.map(String),
     parents: rows.map((row) => (parents[row] < 0 ? "" : String(parents[row]))),
     labels: rows.map((row) => `${literal(table.labels[row])}  ${total.texts[row]}`),
+    text: rows.map(fitted),
+    textinfo: "text",
     values: rows.map((row) => Math.max(own[row], 0)),
     hovertext: rows.map((row) => titles[row]),
     maxdepth: levels,
@@ -289,9 +297,10 @@ function plot(target, [traces, own]) {
 export function drawChart({ kind, series: names, title }, table, tables, parent) {
   const columns = names.map((name) => column(table, name));
   const diagram = { graph, cells }[kind]?.(table, columns, tables);
-  const figure = !diagram && table.rows.length > 0 && PLOTS[kind](table, columns);
+  const figureOf = () => PLOTS[kind](table, columns, parent.clientWidth);
+  const figure = !diagram && table.rows.length > 0 && figureOf();
   if (!diagram && !figure) return null;
-  const target = diagram ?? el("div");
+  const target = diagram ?? el("div", { ontheme: () => plot(target, figureOf()) });
   parent.append(el("figure", { class: kind }, title && el("figcaption", {}, title), target));
   return figure ? () => plot(target, figure) : null;
 }

@@ -28,3 +28,11 @@ export function picker(label, choices, chosen, onChange) {
   const onchange = (event) => onChange(event.target.value);
   return el("label", {}, label, el("select", { "aria-label": label, onchange }, options));
 }
+
+/** If the focus is on a child, it goes to the control that takes that child's place. */
+export function refill(parent, ...children) {
+  const controls = () => [...parent.querySelectorAll("a, button, select")];
+  const focused = controls().indexOf(document.activeElement);
+  parent.replaceChildren(...children);
+  controls()[focused]?.focus({ preventScroll: true });
+}

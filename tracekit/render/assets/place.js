@@ -16,7 +16,15 @@ export function go(changes) {
   location.hash = queryOf({ ...place(), ...changes });
 }
 
+let shown = location.hash;
+addEventListener("hashchange", () => {
+  shown = location.hash;
+});
+
 /** Note a change that is already on the screen. */
 export function remember(changes) {
+  // The URL changes a moment before the page hears of it.
+  if (location.hash !== shown) return;
   history.replaceState(null, "", `#${queryOf({ ...place(), ...changes })}`);
+  shown = location.hash;
 }

@@ -2,13 +2,13 @@
 
 import { drawChart } from "tracekit/charts.js";
 import { el, picker } from "tracekit/dom.js";
-import { go, linkTo, place } from "tracekit/place.js";
+import { go, place } from "tracekit/place.js";
 import { dataTable, isText } from "tracekit/table.js";
 
 export function rankPicker(ranks) {
   const choices = Object.entries(ranks).map(([rank, label]) => [label, rank]);
-  // Another rank may not have the allocator or the pipeline that was picked.
-  const change = (rank) => location.assign(linkTo({ view: place().view, rank }));
+  // Another rank may not have the allocator, pipeline, call or event that was picked.
+  const change = (rank) => go({ rank, allocator: null, pipeline: null, call: null, event: null });
   return (
     choices.length > 0 && picker("Rank", [["all", ""], ...choices], place().rank ?? "", change)
   );
@@ -87,6 +87,7 @@ export async function showReport({ tables, notes }, body, linkOf) {
     body.append(el("section", attributes, heading, charts, rowsOf(table, linkOf)));
     drawings.push(...table.charts.map((chart) => drawChart(chart, table, tables, charts)));
   }
+  if (!body.querySelector("section, .notes")) body.append("This run has nothing for this view.");
   // Only now is each chart's width known.
   await Promise.all(drawings.map((draw) => draw?.()));
 }

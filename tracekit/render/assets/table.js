@@ -1,7 +1,7 @@
 // A table that sorts, filters and exports.
 
 import { colourOf } from "tracekit/data.js";
-import { el } from "tracekit/dom.js";
+import { el, refill } from "tracekit/dom.js";
 
 const FIRST_ROWS = 25;
 
@@ -85,7 +85,8 @@ export function dataTable(table, linkOf) {
         {},
         columns.map(([column, field]) => cell(field, column, row)),
       );
-    grid.replaceChildren(
+    refill(
+      grid,
       el(
         "thead",
         {},

@@ -2,7 +2,7 @@
 
 import { ask } from "tracekit/api.js";
 import { el, problem } from "tracekit/dom.js";
-import { timelineLink } from "tracekit/links.js";
+import { queryLink } from "tracekit/links.js";
 import { place, remember } from "tracekit/place.js";
 import { showReport } from "tracekit/report.js";
 
@@ -13,7 +13,7 @@ LIMIT 20`;
 const HINT =
   "Ctrl+Enter runs it. SHOW TABLES and DESCRIBE events list what there is. It can only read.";
 
-export async function showConsole(body) {
+export async function showConsole(body, hasRanks) {
   const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run();
   const attributes = { rows: 7, spellcheck: "false", "aria-label": "Query", onkeydown };
   const editor = el("textarea", attributes, place().query ?? EXAMPLE);
@@ -25,7 +25,7 @@ export async function showConsole(body) {
     result = own;
     remember({ query: editor.value });
     try {
-      await showReport(await ask("sql", { query: editor.value }), own, timelineLink);
+      await showReport(await ask("sql", { query: editor.value }), own, queryLink(hasRanks));
     } catch (error) {
       own.append(problem(error));
     }

@@ -11,25 +11,39 @@ import { rankPicker, showReport } from "tracekit/report.js";
 import { showTimeline } from "tracekit/timeline.js";
 
 const both = (names) => names.map((name) => [name, name]);
-let runs = [];
+let [runs, ranks] = [[], {}];
 
-async function controls() {
+async function controls(view) {
   runs = await ask("runs");
   if (!place().run) remember({ run: runs[0] });
-  const change = (run) => location.assign(linkTo({ run, view: place().view }));
-  return [picker("Run", both(runs), place().run, change), rankPicker(await ask("ranks"))];
+  const { run: chosen } = place();
+  // The URL may name a run that is gone. The page says so, and the picker leads to the others.
+  const isKnown = runs.includes(chosen);
+  ranks = await ask("ranks").catch(() => ({}));
+  const change = (run) =>
+    location.assign(linkTo({ run, view: place().view, query: place().query }));
+  return [
+    picker("Run", both(isKnown ? runs : [chosen, ...runs]), chosen, change),
+    view !== "diff" && view !== "sql" && rankPicker(ranks),
+  ];
 }
 
-async function showDiff(body) {
+async function showDiff(body, signal) {
   const others = runs.filter((run) => run !== place().run);
   if (!others.length) return body.append("The store has no other run to compare this one with.");
-  const { before = others[0] } = place();
+  // The newest run is the first.
+  const { before = runs[runs.indexOf(place().run) + 1] ?? others.at(-1) } = place();
   const choice = picker("Before", both(others), before, (name) => go({ before: name }));
   body.append(el("div", { class: "tools" }, choice));
-  await showReport(await ask("diff", { before }), body);
+  const report = await ask("diff", { before });
+  if (!signal.aborted) await showReport(report, body);
 }
 
-const OWN_PAGES = { timeline: showTimeline, diff: showDiff, sql: showConsole };
+const OWN_PAGES = {
+  timeline: showTimeline,
+  diff: showDiff,
+  sql: (body) => showConsole(body, Object.keys(ranks).length > 0),
+};
 
 start({
   views: {

@@ -31,6 +31,7 @@ export const amount = (value, unit) =>
 export const counterIndex = ({ values, from, until }, time) =>
   Math.floor(((time - from) / (until - from)) * values.length);
 
+export const laneOf = (row, { id }) => row?.data?.lane?.[row.data.id.indexOf(id)];
 const topOf = (row, lane) => row.y + 3 + lane * LANE;
 
 function extent(timeline, start, end) {
@@ -95,9 +96,11 @@ function drawPath(timeline, pen, rows) {
 
 function drawSelection(timeline, pen, rows) {
   const { event } = timeline;
-  const top = ({ row: key, id }) => {
-    const row = rows.get(key);
-    return row && topOf(row, row.data?.lane?.[row.data.id.indexOf(id)] ?? 0);
+  // An event that is merged with others now stays in the lane that it was last seen in.
+  const top = (shown) => {
+    const row = rows.get(shown.row);
+    shown.lane = laneOf(row, shown) ?? shown.lane;
+    return row && topOf(row, shown.lane ?? 0);
   };
   function arrow(from, to) {
     if (top(from) === undefined || top(to) === undefined) return;

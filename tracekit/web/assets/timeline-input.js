@@ -54,7 +54,7 @@ function listenToPointer(timeline, pointer) {
 
   function release({ offsetX: x, offsetY: y }) {
     const found = drag && !drag.hasMoved && under(timeline, x, y);
-    if (drag?.hasMoved && drag.measures) {
+    if (drag?.hasMoved && drag.measures && timeline.range) {
       const [top, bottom] = [Math.min(drag.y, y), Math.max(drag.y, y)];
       const crossed = (row) => row.y <= bottom && row.y + row.element.offsetHeight > top;
       timeline.sumUp(timeline.openRows().filter((row) => drag.y < RULER || crossed(row)));
@@ -92,9 +92,11 @@ export function listen(timeline) {
     KeyF: () => timeline.fit(),
     Escape: () => timeline.clear(),
   };
-  const press = ({ target, code, ctrlKey, metaKey, altKey }) => {
-    const isTyping = target.matches("input[type=search], select");
-    if (!(isTyping || ctrlKey || metaKey || altKey)) keys[code]?.();
+  const press = (event) => {
+    const { target, code, ctrlKey, metaKey, altKey } = event;
+    if (!keys[code] || target.matches("input[type=search]") || ctrlKey || metaKey || altKey) return;
+    if (code !== "Escape") event.preventDefault(); // else a picker would take it for an initial
+    keys[code]();
   };
   addEventListener("keydown", press, { signal: timeline.signal });
   listenToPointer(timeline, pointer);

@@ -13,16 +13,18 @@ export function searchBox(timeline) {
     "aria-label": "Find events",
   });
   const count = el("span", { class: "remark", id: "hits" });
-  let search = null;
+  let [search, latest] = [null, 0];
 
   /** Hits come a page at a time, in time order. */
   async function find(text, step = 1) {
+    const own = ++latest;
     input.value = text;
     try {
       const at = search?.text === text ? search.at + step : 0;
       const wanted = search?.text === text ? (at + search.count) % search.count : 0;
       if (search?.text !== text || !search.hits[wanted - search.first]) {
         const found = await ask("search", { text, first: wanted, rank: place().rank });
+        if (own !== latest || timeline.signal.aborted) return;
         search = { ...found, text, first: wanted };
       }
       search.at = wanted;
@@ -76,7 +78,7 @@ export function eventPane(timeline, { name, facts, args, stack, causes, effects 
 
 export function rangePane({ pane, range }, report) {
   const title = `${duration(range.end - range.start)} from ${duration(range.start)}`;
-  if (!report.tables[0].rows.length) return pane.append(el("section", {}, `${title}: no event`));
+  if (!report?.tables[0].rows.length) return pane.append(el("section", {}, `${title}: no event`));
   report.tables[0].title = title;
   return showReport(report, pane);
 }

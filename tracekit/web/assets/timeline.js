@@ -3,7 +3,7 @@
 import { ask } from "tracekit/api.js";
 import { el, problem } from "tracekit/dom.js";
 import { place, remember } from "tracekit/place.js";
-import { draw, LANE } from "tracekit/timeline-drawing.js";
+import { draw, LANE, laneOf } from "tracekit/timeline-drawing.js";
 import { listen } from "tracekit/timeline-input.js";
 import { eventPane, rangePane, searchBox } from "tracekit/timeline-panes.js";
 import { buildRows } from "tracekit/timeline-rows.js";
@@ -22,15 +22,18 @@ class Timeline {
   #panes = 0;
   #noting = 0;
   #sought = null;
+  #picked = null;
 
   constructor(outline, signal) {
-    Object.assign(this, { outline, signal, canvas: el("canvas"), pane: el("aside") });
+    const canvas = el("canvas", { ontheme: () => this.redraw() });
+    Object.assign(this, { outline, signal, canvas, pane: el("aside") });
     this.status = el("span", { class: "remark", role: "status" });
     this.scroller = el("div", { class: "rows", onscroll: () => this.refresh() });
     this.rows = buildRows(this);
     this.element = el("div", { class: "timeline" }, this.scroller, this.canvas);
     this.search = searchBox(this);
-    signal.addEventListener("abort", () => clearTimeout(this.#noting));
+    // The ranks before the one that was picked are folded, but may still fill the screen.
+    if (place().rank) this.#picked = this.scroller.querySelector("details[open]");
   }
 
   get width() {
@@ -88,6 +91,7 @@ class Timeline {
   #note() {
     clearTimeout(this.#noting);
     this.#noting = setTimeout(() => {
+      if (this.signal.aborted) return;
       const event = this.event && `${this.event.rank}.${this.event.id}`;
       const window = { start: Math.round(this.start), end: Math.round(this.end) };
       remember({ ...window, event, find: null, clock: null });
@@ -111,6 +115,7 @@ class Timeline {
     } catch (error) {
       this.status.replaceChildren(problem(error));
     }
+    this.#sought = this.#picked = null;
     this.#setLoading(false);
   }
 
@@ -119,16 +124,29 @@ class Timeline {
     this.element.setAttribute("aria-busy", isLoading);
   }
 
+  /** A row can be taller than the timeline, and an event's lane is known once the row is loaded. */
+  #scrollToSought() {
+    const { element } = this.#sought;
+    element.scrollIntoView({ block: "nearest" });
+    const lane = this.event ? laneOf(this.#sought, this.event) : undefined;
+    if (lane === undefined) return;
+    const y = element.getBoundingClientRect().top + lane * LANE;
+    const { top, bottom } = this.scroller.getBoundingClientRect();
+    if (y < top || y + LANE + 3 > bottom) this.scroller.scrollBy(0, y - (top + bottom) / 2);
+  }
+
   async #load() {
     this.#isStale = false;
-    this.#sought?.element.scrollIntoView({ block: "nearest" });
+    if (this.#sought) this.#scrollToSought();
+    else if (this.#picked) this.scroller.scrollTop = this.#picked.offsetTop;
     const window = { start: Math.floor(this.start), end: Math.ceil(this.end), pixels: this.width };
     const asked = JSON.stringify(window);
-    const rows = this.visibleRows().filter((row) => row.asked !== asked);
-    if (!rows.length) {
-      this.#sought = null;
-      return;
-    }
+    // The path is drawn over the other rows, even when its own is out of sight.
+    const path = this.rows.filter(({ key, element }) => key === "path" && !element.hidden);
+    const rows = [...new Set([...path, ...this.visibleRows()])].filter(
+      (row) => row.asked !== asked,
+    );
+    if (!rows.length) return;
     if (rows.some((row) => !row.data)) this.status.replaceChildren("Indexing the rows in sight…");
     const keys = rows.flatMap(({ key }) => (key === "path" ? [key, "overlay"] : [key]));
     const found = await ask("slices", { ...window, rows: keys.join(",") });
@@ -165,7 +183,7 @@ class Timeline {
       this.pane.replaceChildren();
       await fill(answer);
     } catch (error) {
-      this.pane.replaceChildren(problem(error));
+      if (own === this.#panes) this.pane.replaceChildren(problem(error));
     }
     this.#note();
     this.redraw();
@@ -175,17 +193,22 @@ class Timeline {
     return this.#fillPane(ask("event", { rank, id }), (event) => {
       [this.event, this.range] = [event, null];
       this.pane.append(eventPane(this, event));
-      const row = this.rows.find(({ key }) => key === event.row);
       if (!goThere) return;
-      row.element.closest("details").open = true;
-      this.#sought = row;
+      this.reveal();
       this.fit();
     });
   }
 
+  /** Brings the selected event's row into sight. */
+  reveal() {
+    this.#sought = this.rows.find(({ key }) => key === this.event?.row);
+    if (this.#sought) this.#sought.element.closest("details").open = true;
+  }
+
   sumUp(rows) {
     const [start, end] = [Math.floor(this.range.start), Math.ceil(this.range.end)];
-    const request = ask("summary", { start, end, rows: rows.map(({ key }) => key).join(",") });
+    const keys = rows.map(({ key }) => key).join(",");
+    const request = keys ? ask("summary", { start, end, rows: keys }) : null;
     return this.#fillPane(request, (report) => rangePane(this, report));
   }
 }
@@ -195,7 +218,10 @@ export async function showTimeline(body, signal) {
   if (signal.aborted) return;
   if (!timeline.outline.sections.length) return body.append("This run has totals, but no times.");
   const { start, end, clock, event, find, path } = place();
-  const onchange = ({ target }) => timeline.showPath(target.checked);
+  const onchange = ({ target }) => {
+    timeline.showPath(target.checked);
+    if (target.checked) timeline.scroller.scrollTop = 0;
+  };
   const box = el("input", { type: "checkbox", checked: Boolean(path), onchange });
   const tools = [timeline.search.element, el("label", {}, box, "Critical path")];
   tools.push(el("span", { class: "remark" }, HELP), timeline.status);
@@ -207,6 +233,10 @@ export async function showTimeline(body, signal) {
   if (hasWindow) timeline.show(Number(start) + shift, Number(end) + shift);
   else timeline.fit();
   if (path) timeline.showPath(true);
-  if (event) await timeline.select(...event.split("."), !hasWindow);
-  else if (find) await timeline.search.find(find);
+  if (event) {
+    const [rank, id] = event.split(".");
+    await timeline.select(rank || Object.keys(timeline.outline.offsets)[0], id, !hasWindow);
+    timeline.reveal();
+    await timeline.refresh();
+  } else if (find) await timeline.search.find(find);
 }
