@@ -1,16 +1,19 @@
 """The tables of an Nsight Systems export, found by their columns."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tracekit.arrays import MISSING, Array
+from tracekit.joins import group_rows
 
 from . import device_work
 from .capture import Capture, keep
 from .tables import CUPTI, Batch, StringTable, Tables
 
-_ON_DEVICE = "start end deviceId streamId correlationId globalPid"
+_ON_DEVICE = "start end deviceId contextId streamId correlationId globalPid"
 _ID_BITS = 24
 _ID_MASK = (1 << _ID_BITS) - 1
 _BACKTRACE_CLASS = 67  # a second row for a call that has a CUDA backtrace
@@ -76,8 +79,14 @@ def _read_nvtx(tables: Tables, names: StringTable, capture: Capture) -> None:
 
 
 def _read_device_work(tables: Tables, names: StringTable, capture: Capture) -> None:
-    def scan(table: str, more: str) -> "map[Batch]":
-        return map(_on_device, tables.scan(CUPTI + table, f"{_ON_DEVICE} {more}"))
+    devices: dict[tuple[int, int], int] = {}  # by process and context
+
+    def scan(table: str, more: str) -> Iterator[Batch]:
+        for batch in map(_on_device, tables.scan(CUPTI + table, f"{_ON_DEVICE} {more}")):
+            rows = group_rows(batch["process"], batch["contextId"])[1]
+            for row in rows[batch["contextId"][rows] != MISSING]:
+                devices[batch["process"][row], batch["contextId"][row]] = batch["deviceId"][row]
+            yield batch
 
     name = "demangledName" if "demangledName" in tables.columns(f"{CUPTI}KERNEL") else "shortName"
     for batch in scan("KERNEL", f"{name} {device_work.GEOMETRY}"):
@@ -89,8 +98,12 @@ def _read_device_work(tables: Tables, names: StringTable, capture: Capture) -> N
     for batch in scan("GRAPH_TRACE", "graphId"):
         device_work.add_graphs(capture, batch)
     recorded = tables.whole(f"{CUPTI}CUDA_EVENT", "globalPid streamId correlationId eventId")
-    syncs = tables.whole(f"{CUPTI}SYNCHRONIZATION", f"{_ON_DEVICE} eventId")
-    device_work.add_syncs(capture, _on_device(syncs), _on_device(recorded))
+    syncs = _on_device(tables.whole(f"{CUPTI}SYNCHRONIZATION", f"{_ON_DEVICE} eventId"))
+    # A sync's own `deviceId` may be 0 on any device.
+    for (process, context), device in devices.items():
+        is_own = (syncs["process"] == process) & (syncs["contextId"] == context)
+        syncs["deviceId"] = np.where(is_own, device, syncs["deviceId"])
+    device_work.add_syncs(capture, syncs, _on_device(recorded))
     wanted = "start globalPid deviceId address bytes memKind memoryOperationType"
     for batch in tables.scan("CUDA_GPU_MEMORY_USAGE_EVENTS", wanted):
         batch["bytes"] = np.where(

@@ -219,7 +219,7 @@ def test_any_table_may_be_missing_or_empty(table, change, store):
 def test_a_capture_without_gpu_work_says_so(store):
     run = store.ingest(Export().host("OSRT_API", "poll", 0, 9).save())
     assert findings(run) == {"no_device_work": 1}
-    assert "No device work was recorded" in run.report("kernel").notes[0]
+    assert "No kernel or copy was recorded" in run.report("kernel").notes[0]
 
 
 def test_secrets_never_enter_the_store(store):
@@ -367,3 +367,10 @@ def test_kernels_without_a_pid_belong_to_the_only_process(store):
     export = Export().nvtx("aten::mm", 0, 9).launch("gemm", 1, 1, globalPid=None)
     run = store.ingest(export.save())
     assert (run.ranks, op_rows(run)["aten::mm"]["device_ns"]) == ([0], 100)
+
+
+def test_a_sync_is_on_the_device_of_its_context(store):
+    export = Export().launch("a", 1, 1, deviceId=1, contextId=2)
+    export.device("SYNCHRONIZATION", 20, 121, 2, contextId=2, eventId=2**32 - 1)
+    query = "SELECT device FROM events JOIN tracks USING (track_id) WHERE kind = 'sync'"
+    assert column(store.ingest(export.save()), query) == ["gpu:1"]
