@@ -146,3 +146,12 @@ def test_a_counter_keeps_its_peak_at_any_zoom(tmp_path, length):
     batches = pa.table({"start": np.arange(len(values)), "value": values}).to_batches(99_999)
     shown = CounterRow(tmp_path / "row", batches).window(np.linspace(0, length, 11).astype(int))
     assert shown["values"] == [1, 1, 1, 9, 1, 1, 1, 1, 1, 1]
+
+
+def test_a_whole_name_finds_only_itself(server):
+    def count(text):
+        return json.loads(get(server, "/api/search", run="cnn", text=text, first=0)[1])["count"]
+
+    run = server.store.run("cnn")
+    (calls,) = run.sql("SELECT count(*) FROM events WHERE name = 'aten::t'").row(0)
+    assert 0 < calls == count("aten::t") < count("ATEN::T")

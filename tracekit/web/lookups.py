@@ -101,13 +101,15 @@ def details(timeline: Timeline, rank: int, number: int) -> Row:
 
 
 def search(timeline: Timeline, text: str, rank: int | None, first: int) -> Row:
-    """Some hits in time order, from the `first` on, and how many there are in all."""
-    hits = f"""placed WHERE {selected(Selection(rank))}
-        AND (contains(lower(name), lower($text)) OR op_type = $text)"""
-    some = f"SELECT rank, id FROM {hits} ORDER BY start, rank, id LIMIT {_MOST_HITS} OFFSET {first}"
+    """Hits in time order from the `first` on, and their count. A whole name finds only itself."""
     with timeline.session() as connection:
-        (counted,) = query(connection, f"SELECT count(*) AS count FROM {hits}", text=text)
-        return counted | {"hits": query(connection, some, text=text)}
+        for test in ("$text IN (name, op_type)", "contains(lower(name), lower($text))"):
+            hits = f"placed WHERE {selected(Selection(rank))} AND {test}"
+            if count := query(connection, f"SELECT count(*) AS n FROM {hits}", text=text)[0]["n"]:
+                break
+        some = f"""SELECT rank, id FROM {hits}
+            ORDER BY start, rank, id LIMIT {_MOST_HITS} OFFSET {first}"""
+        return {"count": count, "hits": query(connection, some, text=text)}
 
 
 def summary(timeline: Timeline, rows: list[str], start: int, end: int) -> Document:
