@@ -10,7 +10,7 @@ import typer
 from support import FIXTURES, TIMELINE, column, table
 
 import tracekit
-from tracekit.cli.commands import app
+from tracekit.cli import commands
 from tracekit.schema import TABLES
 from tracekit.views import VIEWS
 
@@ -34,8 +34,9 @@ def python_names():
 
 def surface(store):
     yield from (f"python {name}" for name in python_names())
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(commands.app).commands.items():
         yield from (f"command {name} {flag}" for option in command.params for flag in option.opts)
+    yield from (f"command runs {field.name}" for field in commands._RUN_FIELDS)
     run = store.ingest(TIMELINE)
     for name in (*TABLES, "critical_path", "slack"):
         described = run.sql(f"SELECT column_name, column_type FROM (DESCRIBE {name})")
@@ -45,7 +46,10 @@ def surface(store):
         run.whatif(),
         run.diff(run),
         run.report("op", calls=True),
+        run.report("op", group_by="rank,step,shape,stack"),
+        run.report("scope", select="device,types,shapes"),
     ):
+        yield from (f"python Report.{name}" for name in vars(report) if name[0] != "_")
         for name, frame in report.tables.items():
             yield from (f"view {report.view} {name}.{column}" for column in frame.columns)
 

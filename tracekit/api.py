@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracekit.cluster import Cluster
-from tracekit.errors import StoreError, UsageError
+from tracekit.errors import QueryError, StoreError, UsageError
 from tracekit.memory_limit import checked_limit, spill_folder
 from tracekit.places import is_url, place
 from tracekit.render.document import PAGE_ROWS
 from tracekit.report import Report
 from tracekit.schema import TABLES
-from tracekit.store.catalog import Catalog
+from tracekit.store.catalog import Catalog, store_root
 from tracekit.store.manifest import Manifest
 from tracekit.store.views_sql import init_script
 from tracekit.views import DEFAULT_VIEW, Selection, build_report, find_view
@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 _OF_THE_CATALOG = r"(?i)\b(show|pragma|export|query|duckdb_|sqlite_|pg_|information_schema)"
+
+
+def _listed(given: StrPath | Iterable[StrPath]) -> Iterable[StrPath]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 class Run:
@@ -90,14 +94,15 @@ class Run:
     ) -> int:
         """Write the run, or a part of it, as one Chrome trace. Returns the number of events.
 
-        A name that ends in `.gz` gets it compressed.
+        A name that ends in `.gz` or `.zst` gets it compressed.
         """
         from tracekit.export import Part, export
 
         ranks, steps = ([given] if isinstance(given, int) else given for given in (ranks, steps))
         part = Part(ranks, steps, start_ns, end_ns, critical_path)
+        self._spare_sources(output := Path(os.path.expanduser(output)))
         with self._session() as connection:
-            return export(connection, self._manifest, part, Path(os.path.expanduser(output)))
+            return export(connection, self._manifest, part, output)
 
     def whatif(
         self,
@@ -142,7 +147,12 @@ class Run:
         with self._query(query) as result:
             if result is None:
                 return pl.DataFrame()
-            frame: pl.DataFrame = result.pl()
+            try:
+                frame: pl.DataFrame = result.pl()
+            except pl.exceptions.PolarsError as error:
+                raise QueryError(
+                    f"polars cannot hold a column of the result, so cast it: {error}"
+                ) from error
             types = result.types
         # DuckDB sums integers in 128 bits, which would reach polars as decimals.
         for name, kind in zip(frame.columns, types, strict=True):
@@ -160,6 +170,11 @@ class Run:
             init = folder / "init.sql"
             init.write_text(script, encoding="utf-8")
             return subprocess.call([sys.executable, "-m", "duckdb_cli", "-init", str(init)])
+
+    def _spare_sources(self, output: Path | None) -> None:
+        traces = filter(os.path.exists, self._manifest.sources)
+        if output and output.is_file() and any(map(output.samefile, traces)):
+            raise UsageError(f"{output} is a trace of {self.name}. Write to another file.")
 
     def _session(
         self, tables: Iterable[str] = TABLES, all_runs: bool = False
@@ -206,9 +221,8 @@ class Store:
         engine: str | None = None,
         ray_address: str | None = None,
     ) -> None:
-        root = place(path or os.environ.get("TRACEKIT_STORE") or ".tracekit").absolute()
         limit = checked_limit(memory_limit or os.environ.get("TRACEKIT_MEMORY_LIMIT") or None)
-        self._catalog = Catalog(root, limit, Cluster.chosen(engine, ray_address))
+        self._catalog = Catalog(store_root(path), limit, Cluster.chosen(engine, ray_address))
 
     @property
     def path(self) -> Path:
@@ -217,7 +231,7 @@ class Store:
 
     def ingest(
         self,
-        *paths: StrPath,
+        *paths: StrPath | Iterable[StrPath],
         run: str | None = None,
         replace: bool = False,
         strict: bool = False,
@@ -226,14 +240,14 @@ class Store:
         jobs: int | None = None,
         on_progress: Callable[[float], None] | None = None,
     ) -> Run:
-        """Make one run of files, folders, glob patterns or URLs, and make it the latest.
+        """Make one run of files, folders, glob patterns, URLs or lists of them. It is the latest.
 
         Files that are already stored with the same options are not read again. Repairs, drops and
         guesses go to the `diagnostics` table and the `tracekit` logger.
         """
         from tracekit.ingestion import Request, ingest
 
-        files = [place(path) for path in paths]
+        files = [place(path) for given in paths for path in _listed(given)]
         progress = on_progress or (lambda fraction: None)
         request = Request(files, run, replace, strict, step_marker, sample_rate, jobs, progress)
         return Run(self._catalog, ingest(self._catalog, request))
@@ -275,7 +289,7 @@ class Store:
 
 
 def load(
-    source: StrPath | None = None,
+    source: StrPath | Iterable[StrPath] | None = None,
     *more: StrPath,
     store: Store | StrPath | None = None,
     strict: bool = False,
@@ -288,11 +302,18 @@ def load(
     A path that exists wins over a run of the same name.
     """
     store = store if isinstance(store, Store) else Store(store)
+
+    def stored(name: str | None) -> Run:
+        run = store.run(name)
+        if step_marker is not None or sample_rate is not None:
+            raise UsageError("step_marker and sample_rate apply to an ingest: give the trace")
+        return run
+
     if source is None:
-        return store.run()
+        return stored(None)
     if isinstance(source, str) and not more and not os.path.exists(source):
         try:
-            return store.run(source)
+            return stored(source)
         except StoreError:
             if not re.search(r"[./\\*?]", source):
                 raise

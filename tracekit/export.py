@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import zstandard
 from isal import igzip
 
 from tracekit.engine import Connection
@@ -22,7 +23,7 @@ from tracekit.views.matching import analyse, create_clocks
 from tracekit.views.view import Row, among, batches, query, run_queries
 
 _MOST_LANES, _DEEPEST = 1000, 500
-_OPENERS: dict[str, Any] = {".gz": igzip.open}
+_OPENERS: dict[str, Any] = {".gz": igzip.open, ".zst": zstandard.open}
 _PARTS = {"main": "", "python": " (Python)", "meta": " (ranges)", "async": " (async)"}
 _PATH = """SELECT concat(
         json_head('X', name, 'tracekit', {pid}, 1, aligned_start_ns), ',"dur":', micros(dur_ns),

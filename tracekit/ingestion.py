@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -145,10 +145,21 @@ def ingest(catalog: Catalog, request: Request) -> Manifest:
         if request.strict:
             refuse_damage(skipped)
         key = _content_key(sources, skipped, request)
-        if twin := _twin(catalog, key, request):
+        if (twin := _twin(catalog, key, request)) and not catalog.is_whole(twin):
+            _log.warning(
+                "the run %s, which holds these files, is damaged, so it is made again", twin.name
+            )
+            request, twin = replace(request, name=twin.name, replace=True), None
+        if twin:
             run, diagnostics = _reuse(catalog, twin, request)
         else:
             run, diagnostics = _build(catalog, sources, skipped, key, request)
+    if request.name not in (None, run.name):
+        _log.warning(
+            "the name %s is taken, so this run is %s. With --replace it would take the name.",
+            request.name,
+            run.name,
+        )
     for severity, line in summarise(diagnostics):
         _log.log(logging.INFO if severity == "info" else logging.WARNING, "%s", line)
     return run

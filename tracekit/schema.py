@@ -247,7 +247,9 @@ _TABLES = (
         ),
         _bigint("input_copy_ns", "The part of `input_ns` that is copies to the device."),
         _bigint("device_busy_ns", "How much of its window any device worked."),
-        _bigint("launched_busy_ns", "The union of the device work that it launched."),
+        _bigint(
+            "launched_busy_ns", "The union of the work that it launched on its busiest device."
+        ),
         _bigint("device_end_ns", "When that work ended."),
         _bigint("event_count", "Its ops, calls, spans and device work."),
         *(_bigint(f"{name}_ns", "The host's wall time in that pass.") for name in PASSES),

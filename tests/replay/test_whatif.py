@@ -171,3 +171,19 @@ def test_a_speed_up_delays_nothing_and_slack_is_exact(ingest, events, random):
                 found.append(graph.replay(weight).time.max() - graph.time.max())
         assert not any(ends[0])
         assert max(ends[1], default=1) == 1
+
+
+@pytest.mark.parametrize("trace", corpus("recorded/tf2/input_[bd]*.pb", "recorded/tf2/range_d*.pb"))
+def test_without_input_a_step_loses_its_wait_for_a_pipeline_on_other_threads(trace, store):
+    run = store.ingest(trace)
+    wait = run.report("input").tables["summary"]["input_mean_ns"][0]
+    saving = run.whatif(scenario="no-input-wait").tables["prediction"]["saving_ns"][0]
+    assert saving == pytest.approx(wait, rel=0.1)
+    assert run.report("critical-path").tables["bound_by"]["activity"][0] == "input"
+
+
+def test_a_range_is_ranked_if_its_time_is_its_own(ingest):
+    events = [annotation("ProfilerStep#1", 0, 1000), annotation("augment", 0, 600)]
+    events += [annotation("forward", 600, 400), op("aten::mm", 650, 350)]
+    changes = ingest(events).whatif().tables["scenarios"]["change"].to_list()
+    assert changes == ["--scale name:augment=0.5", "--scale name:aten::mm=0.5"]

@@ -231,3 +231,14 @@ def test_tensorflow_gets_its_own_figures_and_its_own_advice(trace, store):
     tables = run.report("fragmentation", request="55MiB").tables
     assert tables["summary"]["allocated_bytes"][0] == table(run, "memory")[0]["allocated_bytes"]
     assert "PYTORCH" not in tables["requests"]["help"][0]
+
+
+@pytest.mark.parametrize("trace", corpus("public/memory-snapshot/full_history*"))
+def test_the_steps_of_a_snapshots_annotations_are_not_timed(trace, store):
+    run = store.ingest(trace)
+    assert run.sql("FROM steps").height > 1
+    assert table(run, "steps") == run.whatif().tables["prediction"].to_dicts() == []
+    assert run.diff(run).tables["ops"].is_empty()
+    assert "--view memory" in notes(run, "code")
+    for row in table(run, "fragmentation", "estimates"):
+        assert row["least_reserved_bytes"] <= row["peak_reserved_bytes"]

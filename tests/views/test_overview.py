@@ -220,3 +220,42 @@ def test_next_to_nothing_still_gives_a_report_with_a_note(view, events, ingest):
     report = ingest(events).report(view)
     assert report.notes
     assert report.render().startswith(view)
+
+
+def test_a_wait_in_every_fourth_step_is_saved_too(ingest):
+    events, at = [], 0
+    for number, wait in enumerate([10, 10, 10, 30_000] * 2):
+        events += [annotation(f"ProfilerStep#{number}", at, wait + 1000)]
+        events += [annotation(LOADER, at, wait), op("aten::mm", at + wait, 1000)]
+        at += wait + 1000
+    (advice,) = table(ingest(events), "overview", "recommendations")
+    assert advice["saving_ns"] == pytest.approx(7_507_500, rel=0.001)
+
+
+@pytest.mark.parametrize(("waits", "limit"), [(True, "the device"), (False, "the host")])
+def test_the_device_is_the_limit_only_if_something_waits_for_it(waits, limit, ingest):
+    def step(ts, n):
+        meanwhile = call("cudaDeviceSynchronize", ts + 10, 6000, n + 1)
+        own = meanwhile if waits else op("aten::sort", ts + 10, 6000)
+        return [*launch(ts, n, ts + 10, 6000), own, op("aten::add", ts + 6010, 3990)]
+
+    assert table(ingest(job(step)), "overview")[0]["bound_by"] == limit
+
+
+def test_one_rank_is_told_whom_it_waits_for(store):
+    run = store.ingest(FIXTURES / "pytorch/groups")
+    late, rest = table(run, "overview", "recommendations", rank=0)
+    assert (late["title"], rest["rule"]) == ("The other ranks wait for rank 3", "communication")
+    assert late["at_stake_ns"] == table(run, "pod", rank=0)[0]["cost_ns"]
+    assert rest["saving_ns"] < late["saving_ns"] / 3
+    assert table(run, "overview", step=3)[0]["step_stddev_ns"] is None
+
+
+def test_work_on_two_devices_does_not_add_up_to_a_host_that_runs_ahead(ingest):
+    def step(ts, n):
+        second = kernel(GOOD_GEMM, ts + 6020, 6000, n + 1) | {"pid": 2}
+        return [*launch(ts, n, ts + 10, 6000), call("cudaLaunchKernel", ts + 6, 2, n + 1), second]
+
+    run = ingest(job(step))
+    assert [row["device"] for row in table(run, "gpu")] == ["gpu:0", "gpu:2"]
+    assert "runs ahead" not in notes(run, "overview")

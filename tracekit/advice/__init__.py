@@ -10,7 +10,7 @@ from tracekit.views.selection import Selection
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-__all__ = ["Advice", "Evidence", "recommend"]
+__all__ = ["LEAST_SHARE", "Advice", "Evidence", "recommend"]
 
 _RULES = (*host.RULES, *device.RULES, *peers.RULES)
 LEAST_SHARE = 0.05  # of a step. Less is not worth a reader's attention.
@@ -26,8 +26,6 @@ def recommend(
     found = [rule(evidence) for rule in _RULES] if evidence and least else []
     of_time = [advice for advice in found if advice and (advice.at_stake_ns or 0) >= (least or 0)]
     if of_time and evidence:
-        from tracekit.advice.savings import with_savings  # here, because it brings numba
-
-        of_time = with_savings(of_time, evidence)
+        of_time = [advice._replace(saving_ns=evidence.savings.of(advice)) for advice in of_time]
     of_time.sort(key=lambda a: -((a.at_stake_ns or 0) if a.saving_ns is None else a.saving_ns))
     return sorted(of_time + of_memory, key=lambda advice: advice.rule != "out_of_memory")

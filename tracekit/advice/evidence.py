@@ -10,10 +10,11 @@ from tracekit.views.kernel import kernel_rows
 from tracekit.views.matching import Pod, analyse
 from tracekit.views.pod import calls_in, straggler_rows
 from tracekit.views.selection import Selection
-from tracekit.views.typical import mean, narrowed, outlasts
+from tracekit.views.typical import by_key, mean, narrowed, outlasts
 from tracekit.views.view import Row, producers, query, run_queries, selected
 
 if TYPE_CHECKING:
+    from tracekit.advice.savings import Savings
     from tracekit.engine import Connection
 
 _GAPS_EXPLAINED = 30
@@ -33,17 +34,27 @@ class Advice(NamedTuple):
     """What a replay predicts for following the advice."""
 
 
+def pace_setting(typical: Sequence[Row]) -> list[Row]:
+    """The steps of the rank that waits least for the others."""
+    return min(by_key(typical, "rank").values(), key=lambda s: mean(s, "collective_ns") or 0)
+
+
 class Evidence:
     """Events are read for one rank only, so that a thousand ranks cost no more than one."""
 
     def __init__(
-        self, connection: "Connection", every: Sequence[Row], typical: list[Row], steps: list[Row]
+        self,
+        connection: "Connection",
+        every: Sequence[Row],
+        typical: list[Row],
+        of_all_ranks: list[Row],
     ) -> None:
-        """`every` has the steps of all ranks, and `typical` those that the report is about.
+        """`every` has the selected steps, and `typical` those that the report is about.
 
-        `steps` are the typical ones of that one rank.
+        `of_all_ranks` is `typical` with the ranks that are not selected.
         """
-        self.connection, self.every, self.typical, self.steps = connection, every, typical, steps
+        self.connection, self.every = connection, every
+        self.typical, self.of_all_ranks, self.steps = typical, of_all_ranks, pace_setting(typical)
         self.selection = narrowed(self.steps)
         self.step_ns = mean(typical, "dur_ns") or 0
         self.has_device = self.steps[0]["device_ns"] is not None
@@ -83,7 +94,14 @@ class Evidence:
 
     @cached_property
     def stragglers(self) -> list[Row]:
-        return straggler_rows(self.connection, self.collectives, self.typical)
+        calls = calls_in(self.pod.calls, self.of_all_ranks)
+        return straggler_rows(self.connection, calls, self.of_all_ranks)
+
+    @cached_property
+    def savings(self) -> "Savings":
+        from tracekit.advice.savings import Savings  # here, because it brings numba
+
+        return Savings(self)
 
     @cached_property
     def idle(self) -> dict[str, int]:

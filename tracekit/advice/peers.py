@@ -26,20 +26,26 @@ _BY_TYPE |= dict.fromkeys(("recv", "send_recv"), _BY_TYPE["send"])
 
 def _worst(evidence: Evidence) -> Row | None:
     """Ranks that take turns at being late are no straggler."""
-    if (count := len(by_key(evidence.typical, "rank"))) < 2:
+    if (count := len(by_key(evidence.of_all_ranks, "rank"))) < 2:
         return None
     worst = evidence.stragglers[:1]
     return next((row for row in worst if row["share"] >= max(1.5 / count, 0.4)), None)
 
 
+def _waiting_for(evidence: Evidence, rank: int) -> int:
+    """Of the selected ranks, over all their typical steps."""
+    return sum(round(call.blame.get(rank, 0)) for call in evidence.collectives if call.rank != rank)
+
+
 def _straggler(evidence: Evidence) -> Advice | None:
     if not (worst := _worst(evidence)):
         return None
+    waiting = sum(step["rank"] != worst["rank"] for step in evidence.typical)
     facts = f"It causes {worst['share']:.0%} of all waiting.{instead_text(worst)}"
     return Advice(
         "straggler",
         f"The other ranks wait for rank {worst['rank']}",
-        worst["cost_ns"],
+        _waiting_for(evidence, worst["rank"]) // waiting if waiting else worst["cost_ns"],
         facts,
         "Even that work out between the ranks, or move it out of the step. If it is the same work, "
         "check that rank's host and device.",
@@ -55,7 +61,7 @@ def _communication(evidence: Evidence) -> Advice | None:
         by_type[call.type] += call.exposed_ns
     kind, count = next(iter(by_type.most_common(1)), ("other", 0))[0], len(evidence.typical)
     worst = _worst(evidence)
-    blamed = worst["total_ns"] // count if worst else 0
+    blamed = _waiting_for(evidence, worst["rank"]) // count if worst else 0
     facts = f"No compute hides {duration(exposed)} of collectives in a step, mostly {kind}."
     if any(call.members for call in evidence.collectives):
         waiting = round(sum(sum(call.blame.values()) for call in evidence.collectives) / count)

@@ -1,7 +1,7 @@
-"""What following each recommendation would save, by a replay of one typical step."""
+"""What following each recommendation would save, by a replay of a typical step."""
 
-import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -19,8 +19,12 @@ from tracekit.replay.model import Model
 from tracekit.replay.waits import Link
 from tracekit.schema import Activity
 from tracekit.views.kernel_rules import MATRIX_CLASSES
+from tracekit.views.typical import mean, total
+from tracekit.views.view import Row
 
+_Cure = Callable[[Graph, Evidence], list[Change]]
 _MOST_RANKS = 8
+_UNLIKE = 1.5
 
 
 def _quicker_products(graph: Graph, evidence: Evidence) -> list[Change]:
@@ -35,15 +39,15 @@ def _quicker_products(graph: Graph, evidence: Evidence) -> list[Change]:
     return [Change(own_edges(graph, events.is_work & (of_event == f)), f) for f in (0.25, 0.5)]
 
 
-def _scenario(name: str) -> Callable[[Graph, Evidence], list[Change]]:
-    return lambda graph, _: [SCENARIOS[name](graph, 1)]
+def _scenario(name: str, times: float = 1) -> _Cure:
+    return lambda graph, _: [SCENARIOS[name](graph, times)]
 
 
-def _named(pattern: str, factor: float) -> Callable[[Graph, Evidence], list[Change]]:
+def _named(pattern: str, factor: float) -> _Cure:
     return lambda graph, _: [Change(named_edges(graph, pattern), factor)]
 
 
-_CURES: dict[str, Callable[[Graph, Evidence], list[Change]]] = {
+_CURES: dict[str, _Cure] = {
     "input": lambda graph, _: [
         Change((graph.activity == Activity.INPUT) & (graph.head < graph.events.host_points), 0)
     ],
@@ -59,30 +63,59 @@ _CURES: dict[str, Callable[[Graph, Evidence], list[Change]]] = {
 }
 
 
-def with_savings(found: Sequence[Advice], evidence: Evidence) -> list[Advice]:
-    if not any(advice.rule in _CURES for advice in found):
-        return list(found)
-    middle = statistics.median_low(step["dur_ns"] for step in evidence.steps)
-    number = next(step["step"] for step in evidence.steps if step["dur_ns"] == middle)
-    first = [evidence.selection.rank, *(row["rank"] for row in evidence.stragglers[:1])]
-    steps = [step for step in evidence.typical if step["step"] == number]
-    steps = sorted(steps, key=lambda step: step["rank"] not in first)[:_MOST_RANKS]
-    model = Model(evidence.connection, steps, evidence.pod, is_excerpt=True)
-    events = model.events
+def _kinds_of(steps: list[Row]) -> list[list[Row]]:
+    """Behind a loader's workers, most steps may be quick while a few hold all the waiting."""
+    usual = mean(steps, "dur_ns") or 0
+    short, long = ([s for s in steps if (s["dur_ns"] > usual) == side] for side in (False, True))
+    differ = (mean(long, "dur_ns") or 0) > _UNLIKE * (mean(short, "dur_ns") or 0)
+    return [short, long] if short and differ else [steps]
 
-    def length(times: Times) -> int:
-        """A step is not over, whatever the host does, before a device has had time for its work."""
-        pace = model.pace_setter(times)
+
+class _Step:
+    """The middle one of some steps, on a few ranks."""
+
+    def __init__(self, evidence: Evidence, alike: list[Row]) -> None:
+        number = sorted(alike, key=lambda step: step["dur_ns"])[(len(alike) - 1) // 2]["step"]
+        first = [evidence.selection.rank, *(row["rank"] for row in evidence.stragglers[:1])]
+        steps = [step for step in evidence.of_all_ranks if step["step"] == number]
+        steps = sorted(steps, key=lambda step: step["rank"] not in first)[:_MOST_RANKS]
+        self.model = Model(evidence.connection, steps, evidence.pod, is_excerpt=True)
+        self.weight = total(alike, "dur_ns") / max(total(evidence.steps, "dur_ns"), 1)
+        self._before = self._length(self.model.recorded)
+
+    def _length(self, times: Times) -> int:
+        """A step is not over, whatever the host does, before a stream has had time for its work."""
+        model, events, pace = self.model, self.model.events, self.model.pace_setter(times)
         is_work = events.is_work & events.in_step & ((events.rank == pace) | (pace is None))
-        ends = times.time[events.last[is_work]]
-        return max(model.step_ns(times.time, pace), int(np.ptp(ends)) if len(ends) else 0)
+        streams = np.flatnonzero(np.diff(events.lane[is_work])) + 1
+        ends = np.split(times.time[events.last[is_work]], streams)
+        return max([model.step_ns(times.time, pace), *(int(np.ptp(e)) for e in ends if len(e))])
 
-    def saving(advice: Advice) -> float | None:
-        if advice.rule not in _CURES or not (before := length(model.recorded)):
+    def share_saved(self, changes: list[Change]) -> float:
+        after = self._length(self.model.graph.replay(reweigh(self.model.graph, changes)))
+        return max(1 - after / self._before, 0) if self._before else 0
+
+
+class Savings:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+
+    @cached_property
+    def _steps(self) -> list[_Step]:
+        return [_Step(self._evidence, alike) for alike in _kinds_of(self._evidence.steps)]
+
+    def _share(self, cure: _Cure) -> float:
+        return sum(
+            step.weight * step.share_saved(cure(step.model.graph, self._evidence))
+            for step in self._steps
+        )
+
+    def of(self, advice: Advice) -> float | None:
+        if advice.rule not in _CURES:
             return None
-        weight = reweigh(model.graph, _CURES[advice.rule](model.graph, evidence))
-        share = max(1 - length(model.graph.replay(weight)) / before, 0)
-        # The one step that is replayed may have more of that cost than the typical step has.
-        return min(share * evidence.step_ns, advice.at_stake_ns or 0)
+        # The steps that are replayed may have more of that cost than the typical step has.
+        saving = self._share(_CURES[advice.rule]) * self._evidence.step_ns
+        return min(saving, advice.at_stake_ns or 0)
 
-    return [advice._replace(saving_ns=saving(advice)) for advice in found]
+    def share_on_a_faster_device(self) -> float:
+        return self._share(_scenario("faster-device", 2))

@@ -8,7 +8,14 @@ import typer
 from tracekit.cli import comparisons, viewers
 from tracekit.cli import options as opt
 from tracekit.cli.console import destination, emit, standard_output
-from tracekit.cli.options import Format, chosen_run, chosen_store, row_limit
+from tracekit.cli.options import (
+    Format,
+    chosen_format,
+    chosen_run,
+    chosen_store,
+    only_one,
+    row_limit,
+)
 from tracekit.query_table import query_table
 from tracekit.render import Document
 from tracekit.render.cells import duration, harmless, size
@@ -107,11 +114,11 @@ def report(
     paths: opt.PathsToIngest = None,
     view: opt.ViewOption = None,
     run: opt.RunOption = None,
-    rank: Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")] = None,
-    step: Annotated[int | None, typer.Option(metavar="N", help="Only this step.")] = None,
+    rank: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this rank.")] = None,
+    step: Annotated[list[int] | None, typer.Option(metavar="N", help="Only this step.")] = None,
     limit: opt.LimitOption = None,
     table: opt.TableOption = None,
-    format: opt.FormatOption = Format.table,
+    format: opt.FormatOption = None,
     output: opt.OutputOption = None,
     strict: opt.StrictOption = False,
     step_marker: opt.StepMarkerOption = None,
@@ -125,7 +132,8 @@ def report(
     **options: Any,
 ) -> None:
     """Print a view of a run."""
-    named = find_view(view or DEFAULT_VIEW)
+    named, format = find_view(view or DEFAULT_VIEW), chosen_format(format, output)
+    options |= {"rank": only_one(rank, "--rank"), "step": only_one(step, "--step")}
     check_options(named, Selection.of(options))  # before a long ingest
     if not paths and (step_marker is not None or sample_rate is not None):
         option = "--sample-rate" if step_marker is None else "--step-marker"
@@ -139,7 +147,8 @@ def report(
         sample_rate=sample_rate,
         jobs=jobs,
     )
-    options |= {"rank": rank, "step": step, "limit": row_limit(limit, format, named.terminal_rows)}
+    chosen._spare_sources(output)
+    options["limit"] = row_limit(limit, format, named.terminal_rows)
     if format == Format.html and table is None:
         page = chosen.html(view, **options)
         with destination(output) as file:
@@ -160,14 +169,19 @@ def sql(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="DuckDB SQL.")],
     run: opt.RunOption = None,
     limit: opt.LimitOption = None,
-    format: opt.FormatOption = Format.table,
+    format: opt.FormatOption = None,
     output: opt.OutputOption = None,
     memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
     """Run a query on a run's tables."""
-    with chosen_store(context, store, memory_limit).run(run)._query(query) as result:
+    chosen, format = (
+        chosen_store(context, store, memory_limit).run(run),
+        chosen_format(format, output),
+    )
+    chosen._spare_sources(output)
+    with chosen._query(query) as result:
         if result is not None:
             table = query_table(result, row_limit(limit, format, _QUERY_ROWS))
             emit(Document([table]), format, output)
@@ -187,12 +201,12 @@ def shell(
 @app.command()
 def runs(
     context: typer.Context,
-    format: opt.FormatOption = Format.table,
+    format: opt.FormatOption = None,
     store: opt.StoreOption = None,
     debug: opt.DebugOption = False,
 ) -> None:
     """List the runs in the store, the latest last."""
-    chosen = chosen_store(context, store)
+    chosen, format = chosen_store(context, store), format or Format.table
     found = [run._manifest for run in chosen.runs()]
     for_people = format in (Format.table, Format.markdown)
     rows = [
@@ -224,8 +238,8 @@ def rm(
 
 
 @app.command()
-def views(format: opt.FormatOption = Format.table, debug: opt.DebugOption = False) -> None:
+def views(format: opt.FormatOption = None, debug: opt.DebugOption = False) -> None:
     """List the views that `report` can print."""
     fields = (Field("name", "View", "text"), Field("description", "Shows", "text"))
     rows = [(view.name, view.description) for view in VIEWS.values()]
-    emit(Document([ResultTable("views", fields, rows)]), format)
+    emit(Document([ResultTable("views", fields, rows)]), format or Format.table)

@@ -8,7 +8,7 @@ import typer
 from tracekit.api import load
 from tracekit.cli import options as opt
 from tracekit.cli.console import emit, say
-from tracekit.cli.options import Format, chosen_run, chosen_store, row_limit
+from tracekit.cli.options import chosen_format, chosen_run, chosen_store, only_one, row_limit
 from tracekit.errors import TracekitError
 
 _DIFF_ROWS = 20
@@ -31,10 +31,12 @@ def whatif(
             "faster-device=N.",
         ),
     ] = None,
-    rank: Annotated[int | None, typer.Option(metavar="N", help="Change only this rank.")] = None,
+    rank: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Change only this rank.")
+    ] = None,
     run: opt.RunOption = None,
     table: opt.TableOption = None,
-    format: opt.FormatOption = Format.table,
+    format: opt.FormatOption = None,
     output: opt.OutputOption = None,
     memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
@@ -42,8 +44,9 @@ def whatif(
 ) -> None:
     """Predict the step time after a change. With no change, rank the usual ones."""
     chosen = chosen_run(chosen_store(context, store, memory_limit), paths, run)
-    result = chosen.whatif(scale or (), scenario=scenario or (), rank=rank)
-    emit(result._document.only(table), format, output)
+    chosen._spare_sources(output)
+    result = chosen.whatif(scale or (), scenario=scenario or (), rank=only_one(rank, "--rank"))
+    emit(result._document.only(table), chosen_format(format, output), output)
 
 
 def diff(
@@ -56,7 +59,7 @@ def diff(
     ] = None,
     limit: opt.LimitOption = None,
     table: opt.TableOption = None,
-    format: opt.FormatOption = Format.table,
+    format: opt.FormatOption = None,
     output: opt.OutputOption = None,
     memory_limit: opt.MemoryLimitOption = None,
     store: opt.StoreOption = None,
@@ -70,6 +73,9 @@ def diff(
     old, new = (
         load(source, store=chosen_store(context, store, memory_limit)) for source in (before, after)
     )
+    for run in (old, new):
+        run._spare_sources(output)
+    format = chosen_format(format, output)
     result = old.diff(new, limit=row_limit(limit, format, _DIFF_ROWS))
     emit(result._document.only(table), format, output)
     if fail_above is not None:

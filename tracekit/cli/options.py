@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import fields
 from enum import StrEnum
@@ -11,7 +12,7 @@ import typer
 
 from tracekit.api import Run, Store
 from tracekit.cli.console import progress_bar, settings
-from tracekit.errors import TracekitError
+from tracekit.errors import InputError, TracekitError
 from tracekit.render.document import PAGE_ROWS
 from tracekit.views import VIEWS
 from tracekit.views.selection import Selection, flag_of
@@ -25,6 +26,18 @@ class Format(StrEnum):
     html = "html"
     dot = "dot"
     folded = "folded"
+
+
+def chosen_format(given: Format | None, output: Path | None) -> Format:
+    suffix = output.suffix[1:].lower() if output else ""
+    return given or Format.__members__.get("markdown" if suffix == "md" else suffix, Format.table)
+
+
+def only_one(given: list[int] | None, flag: str) -> int | None:
+    """`export` takes several, so it would surprise if the last quietly won here."""
+    if given and len(set(given)) > 1:
+        raise typer.BadParameter("this command takes only one", param_hint=flag)
+    return given[0] if given else None
 
 
 def row_limit(limit: int | None, format: Format, default: int) -> int | None:
@@ -52,6 +65,14 @@ def chosen_run(store: Store, paths: list[str] | None, name: str | None, **readin
     """With paths, the run that they are ingested as."""
     if not paths:
         return store.run(name)
+    if (
+        len(paths) == 1
+        and not os.path.exists(paths[0])
+        and paths[0] in (r.name for r in store.runs())
+    ):
+        raise InputError(
+            f"{paths[0]}: no such file or folder. For the run of that name, use --run."
+        )
     with progress_bar("Ingesting") as on_progress:
         return store.ingest(*paths, run=name, on_progress=on_progress, **reading)
 
@@ -143,18 +164,21 @@ ViewOption = Annotated[
     ),
 ]
 FormatOption = Annotated[
-    Format,
+    Format | None,
     typer.Option(
         "--format",
         metavar="FORMAT",
-        help="table, json, csv, markdown or html; for a tree, dot or folded.",
+        help="table, json, csv, markdown or html; for a tree, dot or folded. Default: table.",
     ),
 ]
 TableOption = Annotated[
     str | None, typer.Option("--table", metavar="NAME", help="Only this table. For csv: the first.")
 ]
 OutputOption = Annotated[
-    Path | None, typer.Option("--output", metavar="FILE", help="Write to a file, not to stdout.")
+    Path | None,
+    typer.Option(
+        "--output", metavar="FILE", help="Write to a file. Its suffix is the default --format."
+    ),
 ]
 LimitOption = Annotated[
     int | None,

@@ -49,7 +49,7 @@ def _time(text: str | None, flag: str) -> int | None:
 def export(
     context: typer.Context,
     output: Annotated[
-        Path, typer.Option(metavar="FILE", help="The trace to write; .gz compresses it.")
+        Path, typer.Option(metavar="FILE", help="The trace to write; .gz or .zst compresses it.")
     ],
     paths: opt.PathsToIngest = None,
     run: opt.RunOption = None,

@@ -78,7 +78,12 @@ def _add_launched_work(timeline: Timeline, index: Array, start: Array, end: Arra
     steps["device_busy_ns"] = busy.won(0, start, end)
     rows = np.flatnonzero(is_work & (index != NO_ROW))
     begins, ends = events["start"][rows], timeline.end[rows]
-    steps["launched_busy_ns"] = covered_time(index[rows], begins, ends, len(start))
+    names, of_track = np.unique(
+        [t.device or "" for t in timeline.recording.tracks], return_inverse=True
+    )
+    group = of_track.astype(np.int32)[events["track"][rows]] * len(start) + index[rows]
+    covered = covered_time(group, begins, ends, len(names) * len(start))
+    steps["launched_busy_ns"] = covered.reshape(len(names), len(start)).max(axis=0)
     steps["device_end"] = np.full(len(start), MISSING)
     np.maximum.at(steps["device_end"], index[rows], ends)
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _CODED: dict[str, type[IntEnum]] = {"kind": Kind, "activity": Activity, "pass": Pass}
 _NO_TRACK = 2**31 - 1
+_INPUT_STAGES = r"Iterator::.*|\w+Produce"  # tf.data's
+_CAUSE_DOUBLINGS = 8
 
 
 def fetch_columns(connection: "Connection", view: str) -> Columns:
@@ -77,7 +79,11 @@ class Events:
     """
 
     def __init__(
-        self, connection: "Connection", steps: Sequence[Row], offsets: Mapping[int, int]
+        self,
+        connection: "Connection",
+        steps: Sequence[Row],
+        offsets: Mapping[int, int],
+        flows: Columns,
     ) -> None:
         columns, self.texts = _load(connection)
         main, count = _main_tracks(columns, steps), len(columns["key"])
@@ -118,6 +124,21 @@ class Events:
         self.launcher = self.rows_of(columns["launcher"][order])
         self.cuts = np.argsort(order)[count:].reshape(-1, 2)
         self._place_points()
+        self.prepares_input = self._done_for_input(flows)
+
+    def _done_for_input(self, flows: Columns) -> Mask:
+        """The stages of an input pipeline, and all that they set off on other threads."""
+        tail, head = self.rows_of(flows["tail"]), self.rows_of(flows["head"])
+        is_for = self.named(_INPUT_STAGES)
+        if not is_for.any():
+            return is_for
+        cause = self.parent.copy()
+        handed = (tail != NO_ROW) & (head != NO_ROW) & (flows["is_element"] == 0)
+        cause[head[handed]] = tail[handed]
+        for _ in range(_CAUSE_DOUBLINGS):
+            is_for |= follow(cause, is_for, False)
+            cause = follow(cause, cause)
+        return np.asarray(is_for & ~self.is_work)
 
     def _place_points(self) -> None:
         """Point 0 is the origin. A point's label is the event open just before it."""
@@ -164,6 +185,7 @@ class Events:
         activity = np.where(self.activity == Activity.NONE, Activity.OTHER, self.activity)
         for outer in (Activity.COMPILE, Activity.COLLECTIVE, Activity.INPUT):
             activity[self.within(self.activity == outer)] = outer
+        activity[self.prepares_input] = Activity.INPUT
         return activity
 
     def text_of(self, rows: Array) -> Array:

@@ -105,6 +105,11 @@ class Graph:
         )
         self.label[link == Link.LAUNCH] = events.launcher[self.owner[link == Link.LAUNCH]]
         self.activity = follow(self.label, events.effective_activity, Activity.OTHER)
+        # So is a stage's wait for a thread to run on.
+        is_queued = (self.label == NO_ROW) & follow(
+            self.owner, events.prepares_input & ~events.is_main, False
+        )
+        self.activity[is_queued] = Activity.INPUT
         is_stall = (link == Link.LAUNCH) & (self.weight > _LONGEST_LAUNCH_NS)
         self.activity[link == Link.LAUNCH] = Activity.LAUNCH
         self.activity[is_stall], self.label[is_stall] = Activity.OTHER, NO_ROW

@@ -77,10 +77,13 @@ class Model:
         with only_ranks(connection, ranks, "tracks", "flows"):
             sql = {"chosen": chosen, "in_steps": in_steps, "missing": MISSING}
             run_queries(connection, "replay", Selection(), **sql)
-            self.steps, self.events = steps, Events(connection, steps, offsets)
             names = ("syncs", "flows", "dataflow")
-            sources = (fetch_columns(connection, f"replayed_{name}") for name in names)
-            self._waits, self._extra_times = find_waits(self.events, *sources), list[int]()
+            syncs, flows, data = (fetch_columns(connection, f"replayed_{name}") for name in names)
+            self.steps, self.events = steps, Events(connection, steps, offsets, flows)
+            self._waits, self._extra_times = (
+                find_waits(self.events, syncs, flows, data),
+                list[int](),
+            )
         self._join_collectives(pod.calls)
         self.bounds = self.events.first[self.events.cuts]
         self.is_device_bound = False

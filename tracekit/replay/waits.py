@@ -196,7 +196,9 @@ def _between_threads(events: Events, handed_at: Array) -> Iterator[Waits]:
     woken = (source != NO_ROW) & (ranks[source] == ranks[wakes]) & (lane[source] != lane[wakes])
     yield Waits(source[woken], wakes[woken], Link.HAND_OFF, True)
 
-    rests = points[np.append(is_idle[1:], True)[: len(points)] & ~events.is_main[owner]]
+    is_input = events.prepares_input[owner]
+    turns_away = is_idle[1:] | (is_input[1:] & ~is_input[:-1] & (label[1:] == NO_ROW))
+    rests = points[np.append(turns_away, True)[: len(points)] & ~events.is_main[owner]]
     activity, kind = follow(label, events.activity, 0), follow(label, events.kind, Kind.ANNOTATION)
     is_wait = np.isin(activity, (Activity.INPUT, Activity.OTHER)) | (kind == Kind.SPAN)
     is_wait |= (kind == Kind.STEP) & (label == owner) & (events.first[owner] >= points - 3)
@@ -207,7 +209,13 @@ def _between_threads(events: Events, handed_at: Array) -> Iterator[Waits]:
     is_awaited = (events.activity[awaited] == Activity.COLLECTIVE) | events.named(
         ".*Backward.*|.*autograd::.*"
     )[awaited]
-    for sources, among in ((rests, may_wait & is_wait), (rests[is_awaited], may_wait & ~is_wait)):
+    # An input pipeline runs beside the step, so only a wait for input can be one for it.
+    for_input = follow(label, events.effective_activity, 0) == Activity.INPUT
+    for sources, among in (
+        (rests, may_wait & is_wait & for_input),
+        (rests[~events.prepares_input[awaited]], may_wait & is_wait & ~for_input),
+        (rests[is_awaited], may_wait & ~is_wait),
+    ):
         heads = points[among]
         source = _latest(events, sources, heads)
         delay = events.time[heads] - events.time[source]

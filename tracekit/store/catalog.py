@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -9,13 +10,17 @@ from pathlib import Path
 
 from tracekit.cluster import Cluster
 from tracekit.errors import StoreError
-from tracekit.places import driver_errors_as_os_errors, is_url, remove_tree
+from tracekit.places import driver_errors_as_os_errors, is_url, place, remove_tree
 from tracekit.schema import FORMAT_VERSION
 from tracekit.store.manifest import MANIFEST, Manifest, replace_text
 from tracekit.store.views_sql import init_script
 
 _MARKER, _INIT = "store.json", "init.sql"
 _log = logging.getLogger("tracekit")
+
+
+def store_root(path: str | os.PathLike[str] | None) -> Path:
+    return place(path or os.environ.get("TRACEKIT_STORE") or ".tracekit").absolute()
 
 
 class Catalog:
@@ -79,6 +84,14 @@ class Catalog:
 
     def folder(self, run: Manifest) -> Path:
         return self.runs_folder / run.id
+
+    def is_whole(self, run: Manifest) -> bool:
+        """As far as its files' sizes show."""
+        with suppress(OSError):
+            return run.size_bytes == sum(
+                p.stat().st_size for p in self.folder(run).glob("*/*.parquet")
+            )
+        return False
 
     def run_folders(self) -> list[Path]:
         try:

@@ -1,12 +1,13 @@
 """Which of a run's files the current session's tables read."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tracekit.store.catalog import Catalog
+from tracekit.store.catalog import Catalog, store_root
 from tracekit.store.manifest import Manifest, part_prefix
 from tracekit.store.views_sql import view_of_parts
 
@@ -46,3 +47,10 @@ def only_ranks(connection: "Connection", ranks: Iterable[int | None], *more: str
     show({t: [n for n in names if n.startswith(starts)] or names for t, names in every.items()})
     yield
     show(before)
+
+
+def options_for_run() -> str:
+    """With which another command finds the session's run."""
+    own = opened.get()
+    store = [] if own.catalog.root == store_root(None) else ["--store", str(own.catalog.root)]
+    return shlex.join([*store, "--run", own.run.name])

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tracekit.arrays import MISSING, NO_ROW, Array, Columns, row_count
 from tracekit.normalise import normalise
 from tracekit.normalise.ranks import Window
-from tracekit.recording import Recording
+from tracekit.recording import Recording, Track
 from tracekit.schema import TABLES, Activity, Kind, Pass, Role
 from tracekit.store.manifest import part_prefix
 from tracekit.store.parquet import ROW_GROUP_ROWS, RunFiles
@@ -139,6 +139,8 @@ class RankWriter:
         if (ids != np.arange(len(ids))).any():
             for table in recording.timed_tables:
                 table["track"] = ids[table["track"]]
+            by_id = dict(zip(ids.tolist(), recording.tracks, strict=True))
+            recording.tracks = [by_id.get(n, Track(None, None)) for n in range(len(self._tracks))]
 
     def _row_groups(
         self, recording: Recording, window: Window, table: str, columns: Columns, first: int

@@ -27,12 +27,6 @@ POINT_COUNT = 400
 _ORDER = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
 
 
-def only_snapshots(connection: "Connection") -> bool:
-    """A snapshot has steps, for its leaks, but says nothing of their time."""
-    of_snapshots = "memory_totals ON producer = allocator AND supersedes IS NOT NULL"
-    return not exists(connection, f"sources ANTI JOIN {of_snapshots}")
-
-
 def list_allocators(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
     """Those that `--allocator` picks: devices before the host, and the highest peak first."""
     with_trace = exists(connection, "memory_totals SEMI JOIN sources ON producer = supersedes")

@@ -77,6 +77,8 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         notes.append(_SHARED)
     elif not exists(connection, "stacks"):
         notes.append(_HOW)
+    elif not items.is_accounting(selection):
+        notes.append("No op has a stack. --view memory shows those of allocations.")
 
     names = {node.name for node, depth in walk(root) if depth > 1}
     if not selection.all_frames and not all(map(is_library, names)):

@@ -9,13 +9,14 @@ from tracekit.views.columns import main_table
 from tracekit.views.matching import Pod, analyse
 from tracekit.views.selection import Selection
 from tracekit.views.steps import ACTIVITY_FIELDS, STACKED
+from tracekit.views.typical import READS as STEP_READS
 from tracekit.views.typical import load_steps, step_notes
 from tracekit.views.view import Result, View, exists, fetch, query, run_queries, side_limit
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-READS = ("events", "tracks", "steps", "flows", "graph_edges", "collectives")
+READS = (*STEP_READS, "events", "tracks", "flows", "graph_edges", "collectives")
 _PATH = (
     Field("rank", "Rank", "number", 2),
     Field("step", "Step", "number", 1),

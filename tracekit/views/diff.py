@@ -141,7 +141,8 @@ def _notes(
             )
     notes += [] if changes else [_NO_CHANGE]
     notes += [
-        f"The runs may not be comparable: their {what} differ ({old} and {after.set_up[what]})."
+        f"The runs may not be comparable: their {what} differ "
+        f"({old or 'none'} and {after.set_up[what] or 'none'})."
         for what, old in before.set_up.items()
         if old != after.set_up[what]
     ]

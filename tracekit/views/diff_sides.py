@@ -10,7 +10,7 @@ from tracekit.schema import ACTIVITIES
 from tracekit.store.session import stored_diagnostics
 from tracekit.views import allocators, items
 from tracekit.views.selection import Selection
-from tracekit.views.typical import by_key, load_steps, mean, outlasts, typical_of
+from tracekit.views.typical import by_key, load_steps, mean, only_snapshots, outlasts, typical_of
 from tracekit.views.view import Row, create_table, query, run_queries
 
 if TYPE_CHECKING:
@@ -89,8 +89,7 @@ def _step_figures(phase: str | None, steps: list[Row]) -> dict[Key, Figure]:
 
 
 def read_side(connection: "Connection") -> Side:
-    (set_up,), is_timed = query(connection, _SET_UP), not allocators.only_snapshots(connection)
-    steps = typical_of(load_steps(connection, Selection())) if is_timed else []
+    (set_up,), steps = query(connection, _SET_UP), typical_of(load_steps(connection, Selection()))
     phases = {phase: _in_samples(own) for phase, own in by_key(steps, "phase").items()}
     figures = dict[Key, Figure]()
     for phase, own in phases.items():
@@ -106,7 +105,7 @@ def read_side(connection: "Connection") -> Side:
     create_table(connection, "weights", types, counted or summaries)
     for script in ("items", "diff"):
         run_queries(connection, script, Selection())
-    for row in query(connection, "FROM compared"):
+    for row in [] if only_snapshots(connection) else query(connection, "FROM compared"):
         own = phases.get(row["phase"], [])
         count, samples, calls = (
             len(own) or len(summaries),

@@ -193,7 +193,10 @@ class FreeSpace:
                 model(history, requested, stream, Policy(*policy, t)) for t in (False, True)
             )
             rows.append({"setting": setting, "segments": usual.segments})
-            rows[-1] |= {"peak_reserved_bytes": usual.peak, "least_reserved_bytes": tight.peak}
+            rows[-1] |= {
+                "peak_reserved_bytes": usual.peak,
+                "least_reserved_bytes": min(tight.peak, usual.peak),
+            }
         as_recorded = rows[any(pool["is_expandable"] for pool in self._space.pools)]
         error = min(abs(as_recorded["peak_reserved_bytes"] / recorded - 1), 1)
         if self._initial_count:

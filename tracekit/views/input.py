@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING
 from tracekit.results import Chart, Field
 from tracekit.views.columns import main_table
 from tracekit.views.selection import Selection
-from tracekit.views.typical import by_key, load_steps, ratio, spread, step_notes, total, typical_of
+from tracekit.views.typical import (
+    READS,
+    by_key,
+    load_steps,
+    ratio,
+    spread,
+    step_notes,
+    total,
+    typical_of,
+)
 from tracekit.views.view import Result, Row, View, exists, fetch, run_queries, side_limit, table_of
 
 if TYPE_CHECKING:
@@ -92,7 +101,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
 VIEW = View(
     "input",
     "Whether the job waits for data: by step and rank, and the input pipeline's ops",
-    ("steps", "events"),
+    (*READS, "events"),
     _build,
     sums_ranks=False,
 )

@@ -73,8 +73,8 @@ _DIRECTION_OF = {
 }
 _LONGEST_FIRST = "total_ns DESC NULLS LAST, name, op"
 HOW_TO_RECORD = (
-    "No device work was recorded. Record with nsys profile --trace=cuda,nvtx, or add "
-    "ProfilerActivity.CUDA to torch.profiler's `activities`."
+    "No kernel or copy was recorded. Record with nsys profile --trace=cuda,nvtx, or in PyTorch "
+    "add ProfilerActivity.CUDA to the profiler's `activities`."
 )
 
 

@@ -1,13 +1,13 @@
 """`--view overview`: where a step's time goes, what limits it, and what to try."""
 
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tracekit.advice import Advice, Evidence, recommend
+from tracekit.advice import LEAST_SHARE, Advice, Evidence, recommend
+from tracekit.advice.evidence import pace_setting
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
-from tracekit.store.opened import only_ranks
+from tracekit.store.opened import only_ranks, options_for_run
 from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
@@ -18,6 +18,7 @@ from tracekit.views.typical import (
     by_key,
     load_steps,
     mean,
+    only_snapshots,
     outlasts,
     ratio,
     spread,
@@ -38,7 +39,7 @@ _SUMMARY = (
     Field("steps", "All steps", "count"),
     Field("bound_by", "Limited by", "text"),
     Field("device_busy_share", "Device busy", "share"),
-    Field("launched_ns", "Launched on device", "ns", FOR_PROGRAMS),
+    Field("device_ns", "Launched on device", "ns", FOR_PROGRAMS),
     Field("compute_16_bit_share", "Device compute in 16 bits", "share", FOR_PROGRAMS),
     Field("compute_32_bit_share", "32 bits", "share", FOR_PROGRAMS),
     Field("compute_other_share", "other or unknown", "share", FOR_PROGRAMS),
@@ -93,9 +94,10 @@ _LIMITS = {
     "compiling": ("compile_ns",),
     "the host": ("launch_ns", "host_compute_ns", "other_ns"),
 }
+_SURELY_BUSY = 0.8
 _ENVIRONMENT_QUERY = """SELECT
     string_agg(DISTINCT producer, ', ' ORDER BY producer) AS framework,
-    nullif(count(DISTINCT host), 0) AS hosts, count(DISTINCT rank) AS ranks, any_value(run) AS run,
+    nullif(count(DISTINCT host), 0) AS hosts, count(DISTINCT rank) AS ranks,
     (SELECT nullif(count(DISTINCT (rank, device)), 0) FROM tracks WHERE device IS NOT NULL)
         AS devices,
     (SELECT string_agg(DISTINCT name, ', ' ORDER BY name) FROM devices) AS device_type
@@ -114,22 +116,32 @@ def _precision_shares(kernels: Sequence[Row]) -> Row:
     }
 
 
-def _summary(evidence: Evidence) -> Row:
-    every, typical = evidence.every, evidence.typical
+def _limit(evidence: Evidence, busy_share: float | None) -> str | None:
+    if outlasts(typical := evidence.typical):
+        return "the device"
     times = {limit: sum(total(typical, c) for c in columns) for limit, columns in _LIMITS.items()}
     times["unrecorded work"] = evidence.idle["stalled_ns"] * len(typical)
     times["the host"] -= times["unrecorded work"]
-    limit = "the device" if outlasts(typical) else max(times, key=times.__getitem__)
-    busy = mean(typical, "device_busy_ns")
+    first, second, *_ = sorted(times, key=lambda limit: -times[limit])
+    # Device work hides whatever the host does meanwhile, even if nothing waits for the device.
+    if first == "the device" and busy_share and busy_share < _SURELY_BUSY:
+        return second if evidence.savings.share_on_a_faster_device() < LEAST_SHARE else first
+    return first if times[first] else None
+
+
+def _summary(evidence: Evidence) -> Row:
+    every, typical = evidence.every, evidence.typical
+    busy_share = ratio(mean(typical, "device_busy_ns"), mean(typical, "dur_ns"))
+    by_step = [{"dur_ns": mean(own, "dur_ns")} for own in by_key(typical, "step").values()]
     return {
         "phase": typical[0]["phase"],
         "step_ns": mean(typical, "dur_ns"),
-        "step_stddev_ns": spread(typical, "dur_ns")["stddev_ns"],
-        "typical_steps": len(by_key(typical, "step")),
+        "step_stddev_ns": spread(by_step, "dur_ns")["stddev_ns"],
+        "typical_steps": len(by_step),
         "steps": len(by_key(every, "step")),
-        "bound_by": limit if any(times.values()) else None,
-        "device_busy_share": ratio(busy, mean(typical, "dur_ns")),
-        "launched_ns": mean(typical, "device_ns"),
+        "bound_by": _limit(evidence, busy_share),
+        "device_busy_share": busy_share,
+        "device_ns": mean(typical, "device_ns"),
     }
 
 
@@ -169,10 +181,8 @@ def _category(row: Row, of_kernels: str | None) -> str | None:
     return class_of_op(row["name"] or "") or of_kernels or roles.get(row["role"]) or row["category"]
 
 
-def _recommendation(advice: Advice, step_ns: int, run: str) -> Row:
-    row = advice._asdict() | {
-        "command": f"tracekit report --run {shlex.quote(run)} {advice.options}"
-    }
+def _recommendation(advice: Advice, step_ns: int) -> Row:
+    row = advice._asdict() | {"command": f"tracekit report {options_for_run()} {advice.options}"}
     row["saving_ns"] = advice.saving_ns and round(advice.saving_ns)
     if time := advice.at_stake_ns:
         row |= {"at_stake_ns": round(time), "share": min(time / step_ns, 1)}
@@ -192,16 +202,19 @@ def _graph(every: Sequence[Row]) -> ResultTable:
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:
-    is_snapshot = allocators.only_snapshots(connection)
-    every = [] if is_snapshot else load_steps(connection, selection)
+    of_all_ranks = load_steps(connection, Selection(step=selection.step))
+    every = [step for step in of_all_ranks if selection.rank in (None, step["rank"])]
     # A serving engine's phases differ too much for one mean. The one that takes longest leads.
     phases = by_key(typical_of(every), "phase").values()
     if not (typical := max(phases, key=lambda s: total(s, "dur_ns"), default=[])):
-        return _describe(connection, selection, None, is_snapshot)
-    # The rank that waits least for the others is the one that sets the pace.
-    own = min(by_key(typical, "rank").values(), key=lambda s: mean(s, "collective_ns") or 0)
-    with only_ranks(connection, [own[0]["rank"]]):
-        return _describe(connection, selection, Evidence(connection, every, typical, own), False)
+        return _describe(connection, selection, None, not every and only_snapshots(connection))
+    numbers = {step["step"] for step in typical}
+    others = [
+        s for s in of_all_ranks if selection.rank not in (None, s["rank"]) and s["step"] in numbers
+    ]
+    with only_ranks(connection, [pace_setting(typical)[0]["rank"]]):
+        evidence = Evidence(connection, every, typical, typical + others)
+        return _describe(connection, selection, evidence, False)
 
 
 def _describe(
@@ -219,7 +232,7 @@ def _describe(
     )
     environment["capture"] = "flawed, see the notes" if health else "no flaw found"
     found, step_ns = recommend(connection, selection, evidence), evidence.step_ns if evidence else 0
-    advice = [_recommendation(one, step_ns, environment["run"]) for one in found]
+    advice = [_recommendation(one, step_ns) for one in found]
     summary, breakdown = [], []
     if evidence:
         summary = [_summary(evidence) | _precision_shares(evidence.kernels)]

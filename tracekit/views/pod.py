@@ -13,6 +13,7 @@ from tracekit.views.groups import Call
 from tracekit.views.matching import analyse
 from tracekit.views.selection import Selection
 from tracekit.views.steps import ACTIVITY_FIELDS, STACKED
+from tracekit.views.typical import READS as STEP_READS
 from tracekit.views.typical import by_key, load_steps, mean, ratio, step_notes, typical_of
 from tracekit.views.view import (
     Result,
@@ -28,7 +29,7 @@ from tracekit.views.view import (
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-READS = ("steps", "collectives", "tracks")
+READS = (*STEP_READS, "collectives", "tracks")
 _RANK = Field("rank", "Rank", "number", is_key=True)
 _STRAGGLERS = (
     _RANK._replace(label="Late rank"),

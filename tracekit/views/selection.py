@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass, field, fields
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 from tracekit.errors import UsageError
+
+_WHOLE = ("rank", "step", "limit", "max_depth", "skip_first", "call")
 
 
 def _option(default: Any, metavar: str, help: str) -> Any:
@@ -98,8 +100,10 @@ class Selection:
                     value = tuple(part.strip() for text in value for part in text.split(","))
             if name in ("at", "request") and isinstance(value, Integral):
                 value = f"{value}{'ns' if name == 'at' else 'B'}"
-            if name in ("rank", "step", "limit") and not isinstance(value, Integral | None):
+            if name in _WHOLE and not isinstance(value, Integral | None):
                 raise UsageError(f"{name} takes a whole number, not {value!r}")
+            if name.startswith(("min_", "peak_")) and not isinstance(value, Real | None):
+                raise UsageError(f"{name} takes a number, not {value!r}")
             if value is not None:
                 given[name] = value
         return cls(**given)

@@ -9,6 +9,7 @@ from tracekit.views import growth
 from tracekit.views.columns import main_table
 from tracekit.views.selection import Selection
 from tracekit.views.typical import (
+    READS,
     by_key,
     load_steps,
     mean,
@@ -133,7 +134,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
 VIEW = View(
     "steps",
     "Each step's time by activity; the typical step, its passes and phases; outliers",
-    ("steps", "events"),
+    (*READS, "events"),
     _build,
     sums_ranks=False,
 )

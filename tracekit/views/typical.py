@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tracekit.views.selection import Selection
-from tracekit.views.view import Row, query
+from tracekit.views.view import Row, exists, query
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
+READS = ("steps", "sources", "memory_totals")
 TYPICAL = ("typical", "slow")
 NO_STEPS = (
     "The run has no timeline, and so no steps. Ingest a trace, such as the file of "
@@ -68,8 +69,16 @@ def _flag(steps: list[Row]) -> None:
             step["status"] = "slow"
 
 
+def only_snapshots(connection: "Connection") -> bool:
+    """A snapshot has steps, for its leaks, but says nothing of their time."""
+    of_snapshots = "memory_totals ON producer = allocator AND supersedes IS NOT NULL"
+    return not exists(connection, f"sources ANTI JOIN {of_snapshots}")
+
+
 def load_steps(connection: "Connection", selection: Selection) -> list[Row]:
     """The selected steps, each with a `status`, which never depends on the selection."""
+    if only_snapshots(connection):
+        return []
     steps, groups = query(connection, "FROM steps ORDER BY rank, start_ns"), defaultdict(list)
     counts = Counter(step["rank"] for step in steps)
     for step in steps:
@@ -140,7 +149,7 @@ def step_notes(steps: Sequence[Row]) -> list[str]:
         return [NO_STEPS]
     notes = [
         f"The trace has no step markers, so {_HOW_FOUND[str(way)].format(found[0]['name'])}."
-        + " Name the steps with --step-marker REGEX." * (way in ("repetition", "whole"))
+        + " Name the steps with ingest --step-marker REGEX." * (way in ("repetition", "whole"))
         for way, found in by_key(steps, "found_by").items()
         if way in _HOW_FOUND
     ]

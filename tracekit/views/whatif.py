@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracekit.arrays import follow
 from tracekit.errors import TracekitError, UsageError
 from tracekit.replay.changes import SCENARIOS, Change, change_of, named_edges, reweigh
 from tracekit.replay.model import Model, notes_on, stretches
 from tracekit.replay.selectors import Scale
 from tracekit.results import Chart, Field
-from tracekit.schema import Kind
+from tracekit.schema import Activity, Kind
 from tracekit.views.critical_path import READS
 from tracekit.views.matching import analyse
 from tracekit.views.selection import Selection
@@ -60,8 +61,15 @@ def _outcome(model: Model, changes: Sequence[Change], rank: int | None) -> Row:
 def _top_ops(model: Model) -> list[str]:
     pieces, events = model.typical_part(model.path(model.recorded))[0], model.events
     label = model.graph.label[pieces.edge]
-    # A range's selector would scale all that is in it, which says nothing of what to change.
-    known = (label >= 0) & ~np.isin(events.kind[label], (Kind.STEP, Kind.ANNOTATION))
+    # A range's selector scales all within it, so it is a thing to change only if little is.
+    is_range = np.isin(events.kind, (Kind.ANNOTATION, Kind.SPAN))
+    own, whole = (
+        np.bincount(events.name, time)
+        for time in (events.self_ns.clip(0), events.end - events.start)
+    )
+    has_scenario = np.isin(events.effective_activity, (Activity.INPUT, Activity.COLLECTIVE))
+    is_wrapper = is_range & ((2 * own < whole)[events.name] | has_scenario)
+    known = follow(label, ~is_wrapper & (events.kind != Kind.STEP), False)
     label, ops = label[known], events.op_type[events.kind == Kind.OP]
     # A kernel goes by its op, which a person can change.
     has_op = np.isin(events.op_type[label], ops[ops != 0])

@@ -113,7 +113,7 @@ class Timeline:
 
     def _build(self, key: str) -> None:
         if key in _PATH_ROWS:
-            with self.session(*critical_path.READS, "sources") as connection:
+            with self.session(*critical_path.READS) as connection:
                 critical_path.create_path_tables(connection)
                 for name, columns in _PATH_ROWS.items():
                     self._index(connection, name, _Source(_PATH.format(columns)))
