@@ -19,7 +19,7 @@ own AS (
     GROUP BY ALL
     UNION ALL
     SELECT
-        'what came before its recording', false,
+        '$unrecorded', false,
         sum(greatest(least(until_ns, began_ns) - from_ns, 0))
     FROM late, (SELECT min(start_ns) AS began_ns FROM steps WHERE $selected)
 )

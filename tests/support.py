@@ -75,6 +75,13 @@ def kernel(name, ts, dur, correlation, cat="kernel", tid=7, **more):
     return span(name, ts, dur, cat, pid=0, tid=tid, correlation=correlation, **more)
 
 
+def record(ts, size, address, **totals):
+    args = {"Bytes": size, "Addr": address, "Device Type": 1, "Device Id": 0}
+    return event(
+        "i", "[memory]", ts, args=args | {k.replace("_", " "): v for k, v in totals.items()}
+    )
+
+
 def process(pid, name):
     return {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
 
@@ -150,3 +157,22 @@ GPU_JOB = [
         op("=1+1", at + 910, 20),
     )
 ]
+
+
+def serving(decode_us):
+    """Rounds of one long prefill and nine decodes."""
+    events, at = [], 0
+    for n, is_prefill in enumerate(([True] + [False] * 9) * 3):
+        counts, time = (
+            ("1(512)_generation_0(0)", 200_000)
+            if is_prefill
+            else ("0(0)_generation_8(8)", decode_us)
+        )
+        events += [
+            annotation(f"execute_context_{counts}", at, time + 200),
+            call("cudaLaunchKernel", at + 50, 10, 2 * n + 1),
+            kernel("gemm" if is_prefill else "gemv", at + 70, time, 2 * n + 1),
+            call("cudaStreamSynchronize", at + 65, time + 10, 2 * n + 2),
+        ]
+        at += time + 300
+    return events

@@ -39,8 +39,8 @@ def _listed(given: StrPath | Iterable[StrPath]) -> Iterable[StrPath]:
 class Run:
     """One ingest's tables. Get one from `load` or from a `Store`."""
 
-    def __init__(self, catalog: Catalog, manifest: Manifest) -> None:
-        self._catalog, self._manifest = catalog, manifest
+    def __init__(self, catalog: Catalog, manifest: Manifest, given: Sequence[str] = ()) -> None:
+        self._catalog, self._manifest, self._given = catalog, manifest, given
 
     @property
     def name(self) -> str:
@@ -172,7 +172,7 @@ class Run:
             return subprocess.call([sys.executable, "-m", "duckdb_cli", "-init", str(init)])
 
     def _spare_sources(self, output: Path | None) -> None:
-        traces = filter(os.path.exists, self._manifest.sources)
+        traces = filter(os.path.exists, [*self._manifest.sources, *self._given])
         if output and output.is_file() and any(map(output.samefile, traces)):
             raise UsageError(f"{output} is a trace of {self.name}. Write to another file.")
 
@@ -250,7 +250,7 @@ class Store:
         files = [place(path) for given in paths for path in _listed(given)]
         progress = on_progress or (lambda fraction: None)
         request = Request(files, run, replace, strict, step_marker, sample_rate, jobs, progress)
-        return Run(self._catalog, ingest(self._catalog, request))
+        return Run(self._catalog, *ingest(self._catalog, request))
 
     def run(self, name: str | None = None) -> Run:
         """The run of that name, or the latest."""

@@ -138,7 +138,8 @@ def _build(
     return manifest, outcome.diagnostics
 
 
-def ingest(catalog: Catalog, request: Request) -> Manifest:
+def ingest(catalog: Catalog, request: Request) -> tuple[Manifest, list[str]]:
+    """With the files that were given, of which a stored run may hold copies."""
     _check(request)
     _step_pattern(request)
     with all_sources(request.paths, catalog.root) as (sources, skipped):
@@ -162,4 +163,4 @@ def ingest(catalog: Catalog, request: Request) -> Manifest:
         )
     for severity, line in summarise(diagnostics):
         _log.log(logging.INFO if severity == "info" else logging.WARNING, "%s", line)
-    return run
+    return run, [source.label for source in sources]

@@ -248,7 +248,8 @@ _TABLES = (
         _bigint("input_copy_ns", "The part of `input_ns` that is copies to the device."),
         _bigint("device_busy_ns", "How much of its window any device worked."),
         _bigint(
-            "launched_busy_ns", "The union of the work that it launched on its busiest device."
+            "launched_busy_ns",
+            "The union of the work that it launched on the rank's busiest device.",
         ),
         _bigint("device_end_ns", "When that work ended."),
         _bigint("event_count", "Its ops, calls, spans and device work."),

@@ -71,6 +71,7 @@ _RULES = [
     Rule(Kind.PYTHON, r"\$"),
     Rule(Kind.META, r"ThreadpoolListener::(?!Region)|end: "),
     Rule(Kind.OP, r"PjitFunction\("),
+    Rule(Kind.SPAN, r"ThunkExecutor::Execute \(wait", activity=Activity.OTHER),
     Rule(Kind.SPAN, r"IteratorGetNext", activity=Activity.INPUT),
     Rule(
         Kind.SPAN,

@@ -24,6 +24,12 @@ def test_no_output_overwrites_the_trace(command, cli):
     assert Path("t.json").read_bytes() == TIMELINE.read_bytes()
 
 
+def test_nor_a_copy_of_a_stored_one(cli):
+    cli("ingest", TIMELINE)
+    assert cli("report", shutil.copy(TIMELINE, "t.json"), "--output", "t.json").status == 2
+    assert Path("t.json").read_bytes() == TIMELINE.read_bytes()
+
+
 @pytest.mark.parametrize("command", ["report --rank", "report --step", "whatif --rank"])
 def test_the_last_of_two_numbers_does_not_just_win(command, cli):
     name, flag = command.split()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FIXTURES, annotation, call, corpus, kernel, op, read_json
+from support import FIXTURES, annotation, call, corpus, kernel, op, read_json, serving
 
 from tracekit.replay.model import Model
 from tracekit.replay.waits import Link
@@ -187,3 +187,35 @@ def test_a_range_is_ranked_if_its_time_is_its_own(ingest):
     events += [annotation("forward", 600, 400), op("aten::mm", 650, 350)]
     changes = ingest(events).whatif().tables["scenarios"]["change"].to_list()
     assert changes == ["--scale name:augment=0.5", "--scale name:aten::mm=0.5"]
+
+
+def test_a_range_that_launches_work_is_not_ranked_and_pooled_phases_are_named(ingest):
+    report = ingest(serving(10_000)).whatif()
+    assert not report.tables["scenarios"]["change"].str.contains("execute_").any()
+    assert "every phase (decode, prefill)" in " ".join(report.notes)
+
+
+def test_a_pause_that_ends_as_the_device_runs_dry_waited_for_it(ingest):
+    def job(kernel_us):
+        events = [annotation("ProfilerStep#1", 0, 4200), call("cuLaunchKernel", 0, 10, 1)]
+        return ingest([*events, kernel("gemm", 10, kernel_us, 1), op("after", 4100, 100)])
+
+    assert predicted(job(4000), scenario="faster-device=2") == 2_200_000
+    assert predicted(job(2000), scenario="faster-device=2") == 4_200_000
+
+
+def test_a_call_that_returns_just_before_its_copy_ends_has_waited_for_it(ingest):
+    copy = kernel("Memcpy HtoD (Pageable -> Device)", 10, 2000, 1, "gpu_memcpy")
+    events = [annotation("ProfilerStep#1", 0, 3000), call("cudaMemcpy", 0, 1990, 1), copy]
+    run = ingest([*events, op("after", 1990, 1010)])
+    assert predicted(run, "name:Memcpy.*=0.5") == 2_010_000
+    assert predicted(run, scenario="no-launch-overhead") == 2_990_000
+
+
+def test_with_no_straggler_a_pipeline_still_waits_for_its_data(store):
+    run = store.ingest(FIXTURES / "pairs/three_stages/before")
+    report = run.whatif(scenario="no-straggler")
+    assert report.tables["prediction"]["saving_ns"][0] == 0
+    assert "A receive still waits for its send" in " ".join(report.notes)
+    (advice,) = run.report().tables["recommendations"].to_dicts()
+    assert (advice["rule"], advice["saving_ns"]) == ("straggler", None)

@@ -1,5 +1,5 @@
 import pytest
-from support import CNN, CORPUS, FIXTURES, annotation, call, corpus, kernel, op
+from support import CNN, CORPUS, FIXTURES, annotation, call, corpus, kernel, op, serving
 
 from tracekit.views import diff
 
@@ -127,3 +127,15 @@ def test_what_only_one_run_has_is_new_however_much_it_varies(ingest):
     steps = [annotation(f"ProfilerStep#{n}", 1000 * n, 1000) for n in range(4)]
     report = ingest(steps).diff(ingest([*steps, op("rare", 1100, 800)]))
     assert verdicts(report, "ops")["rare"] == "new"
+
+
+def test_a_change_is_weighed_against_a_step_of_its_own_phase(ingest):
+    report = ingest(serving(10_000)).diff(ingest(serving(11_500)))
+    assert verdicts(report, "changes") == {"gemv": "slower"}
+
+
+@pytest.mark.parametrize("trace", corpus("public/xplane_tpu/*.pb"))
+def test_several_devices_do_not_lengthen_a_step(trace, store):
+    run = store.ingest(trace)
+    step = run.report().tables["summary"]["step_ns"][0]
+    assert run.diff(run).tables["steps"]["before_ns"][0] == pytest.approx(step, rel=0.05)

@@ -4,7 +4,7 @@ import json
 import shlex
 
 import pytest
-from support import CNN, FIXTURES, annotation, call, frame, kernel, notes, op, table
+from support import CNN, FIXTURES, annotation, call, corpus, frame, kernel, notes, op, table
 
 GOOD_GEMM = "ampere_bf16_s16816gemm"
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
@@ -158,7 +158,7 @@ def test_a_faster_kernel_comes_first_only_if_the_host_waits_for_it(ingest, waits
         return [
             loading(ts),
             *work,
-            *[call("cudaDeviceSynchronize", ts + 3020, 6975, n + 1)] * waits,
+            call("cudaDeviceSynchronize" if waits else "cudaGetDevice", ts + 3020, 6975, n + 1),
         ]
 
     rows = table(ingest(job(step)), "overview", "recommendations")
@@ -259,3 +259,27 @@ def test_work_on_two_devices_does_not_add_up_to_a_host_that_runs_ahead(ingest):
     run = ingest(job(step))
     assert [row["device"] for row in table(run, "gpu")] == ["gpu:0", "gpu:2"]
     assert "runs ahead" not in notes(run, "overview")
+
+
+def test_a_pools_task_does_not_hide_the_collective_that_it_runs(store):
+    first = table(store.ingest(FIXTURES / "jax/hosts"), "overview", "recommendations")[0]
+    assert (first["title"], first["share"] > 0.8) == ("The other ranks wait for rank 1", True)
+
+
+def test_one_long_launch_is_host_work_that_can_be_saved(ingest):
+    def step(ts, n):
+        return [call("cudaLaunchKernel", ts, 8000, n), kernel(GOOD_GEMM, ts + 8000, 100, n)]
+
+    (advice,) = table(ingest(job(step)), "overview", "recommendations")
+    assert (advice["rule"], advice["saving_ns"] > 8e6) == ("host_bound", True)
+
+
+@pytest.mark.parametrize("trace", corpus("public/kineto/dlrm_8rank_v100"))
+def test_a_rank_whose_profiler_started_last_is_not_blamed_outright(trace, store):
+    first = table(store.ingest(trace), "overview", "recommendations")[0]
+    assert first["advice"].startswith("Record more steps")
+
+
+@pytest.mark.parametrize("trace", corpus("public/chrome/mxnet_gpu_mnist*"))
+def test_a_hosts_housekeeping_is_no_step_beside_ops_on_a_device(trace, store):
+    assert table(store.ingest(trace), "overview")[0]["steps"] == 1

@@ -4,7 +4,7 @@ from collections import Counter
 
 from tracekit.advice.evidence import Advice, Evidence
 from tracekit.render.cells import duration
-from tracekit.views.pod import instead_text
+from tracekit.views.pod import BEFORE_RECORDING, instead_text
 from tracekit.views.typical import by_key, mean
 from tracekit.views.view import Row
 
@@ -42,15 +42,15 @@ def _straggler(evidence: Evidence) -> Advice | None:
         return None
     waiting = sum(step["rank"] != worst["rank"] for step in evidence.typical)
     facts = f"It causes {worst['share']:.0%} of all waiting.{instead_text(worst)}"
-    return Advice(
-        "straggler",
-        f"The other ranks wait for rank {worst['rank']}",
-        _waiting_for(evidence, worst["rank"]) // waiting if waiting else worst["cost_ns"],
-        facts,
+    advice = (
         "Even that work out between the ranks, or move it out of the step. If it is the same work, "
-        "check that rank's host and device.",
-        "--view pod",
+        "check that rank's host and device."
     )
+    if worst.get("instead") == BEFORE_RECORDING:
+        advice = "Record more steps first: that rank's profiler may just have started last."
+    cost = _waiting_for(evidence, worst["rank"]) // waiting if waiting else worst["cost_ns"]
+    title = f"The other ranks wait for rank {worst['rank']}"
+    return Advice("straggler", title, cost, facts, advice, "--view pod")
 
 
 def _communication(evidence: Evidence) -> Advice | None:
@@ -60,18 +60,16 @@ def _communication(evidence: Evidence) -> Advice | None:
     for call in evidence.collectives:
         by_type[call.type] += call.exposed_ns
     kind, count = next(iter(by_type.most_common(1)), ("other", 0))[0], len(evidence.typical)
-    worst = _worst(evidence)
-    blamed = _waiting_for(evidence, worst["rank"]) // count if worst else 0
+    waiting = round(sum(sum(call.blame.values()) for call in evidence.collectives) / count)
     facts = f"No compute hides {duration(exposed)} of collectives in a step, mostly {kind}."
     if any(call.members for call in evidence.collectives):
-        waiting = round(sum(sum(call.blame.values()) for call in evidence.collectives) / count)
         facts += f" {duration(waiting)} of that is waiting for a late rank."
     elif evidence.collectives:
         facts += " That includes waiting for ranks that are not on record."
     return Advice(
         "communication",
         "Communication is not hidden by compute",
-        exposed - blamed,
+        exposed - (waiting if _worst(evidence) else 0),
         facts,
         _BY_TYPE.get(kind, "Overlap it with compute, or do it less often."),
         "--view pod",

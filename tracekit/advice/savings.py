@@ -113,6 +113,10 @@ class Savings:
     def of(self, advice: Advice) -> float | None:
         if advice.rule not in _CURES:
             return None
+        if advice.rule == "straggler" and not any(
+            (s.model.graph.link == Link.PEER).any() for s in self._steps
+        ):
+            return None  # a pipeline's slow stage, whose work would have to go to the others
         # The steps that are replayed may have more of that cost than the typical step has.
         saving = self._share(_CURES[advice.rule]) * self._evidence.step_ns
         return min(saving, advice.at_stake_ns or 0)

@@ -42,6 +42,15 @@ def _activities(timeline: Timeline) -> Array:
     # The host's side of a collective, such as MPI's call, is no compute of its own.
     waiting = timeline.nearest((codes == Activity.COLLECTIVE) & timeline.nested) != NO_ROW
     codes[waiting & (codes == Activity.HOST_COMPUTE)] = Activity.COLLECTIVE
+    # Nor is a plain span, such as a pool's task, that mostly holds a collective or a wait for one.
+    is_inner = np.isin(codes, (Activity.COLLECTIVE, Activity.OTHER)) if waiting.any() else waiting
+    rows = np.flatnonzero(is_inner & timeline.nested)
+    while len(rows := rows[events["parent"][rows] != NO_ROW]):
+        outer = events["parent"][rows]
+        is_wrapper = (events["kind"][outer] == Kind.SPAN) & (codes[outer] == Activity.HOST_COMPUTE)
+        codes[rows := outer[is_wrapper & (2 * events["dur"][rows] > events["dur"][outer])]] = (
+            Activity.NONE
+        )
     return codes
 
 
@@ -83,7 +92,7 @@ def _add_launched_work(timeline: Timeline, index: Array, start: Array, end: Arra
     )
     group = of_track.astype(np.int32)[events["track"][rows]] * len(start) + index[rows]
     covered = covered_time(group, begins, ends, len(names) * len(start))
-    steps["launched_busy_ns"] = covered.reshape(len(names), len(start)).max(axis=0)
+    steps["launched_busy_ns"] = max(covered.reshape(len(names), len(start)), key=np.sum)
     steps["device_end"] = np.full(len(start), MISSING)
     np.maximum.at(steps["device_end"], index[rows], ends)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tracekit.arrays import NO_ROW, Array, follow
 from tracekit.joins import group_rows
 from tracekit.normalise.timeline import Timeline
-from tracekit.schema import Kind
+from tracekit.schema import Activity, Kind
 
 _FEWEST_REPEATS = 3
 _CANDIDATES = 50
@@ -45,6 +45,8 @@ def _launches(timeline: Timeline) -> tuple[Array, Array, Array]:
         cause = np.where(events["launcher"][rows] == NO_ROW, rows, events["launcher"][rows])
     else:
         ops = recording.of_kind(Kind.OP) & timeline.timed
+        if (on_device := ops & (events["activity"] == Activity.DEVICE_COMPUTE)).any():
+            ops = on_device
         cause = rows = np.flatnonzero(ops & (follow(events["parent"], timeline.nearest(ops)) < 0))
     track = events["track"][rows]
     on_busiest = track == np.bincount(track, minlength=1).argmax()

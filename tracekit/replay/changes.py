@@ -36,13 +36,17 @@ def named_edges(graph: Graph, pattern: str) -> Mask:
     return own_edges(graph, events.within(matched) | follow(events.launcher, owns_work, False))
 
 
+def holds_a_launch(graph: Graph) -> Mask:
+    launches = (graph.events.activity == Activity.LAUNCH).astype(np.int64)
+    add_up_subtrees(graph.events.parent, launches)
+    return np.asarray(launches > 0)
+
+
 def _launching(graph: Graph) -> Mask:
     """The calls that launch device work, and all within the ops that make them."""
     events = graph.events
-    launches = (events.activity == Activity.LAUNCH).astype(np.int64)
-    add_up_subtrees(events.parent, launches)
     is_call = np.isin(events.kind, (Kind.OP, Kind.API, Kind.SPAN))
-    edges = own_edges(graph, events.within((launches > 0) & is_call))
+    edges = own_edges(graph, events.within(holds_a_launch(graph) & is_call))
     # A longer stretch is set-up, or an op's own work.
     is_overhead = (graph.activity == Activity.HOST_COMPUTE) & (graph.weight < _LONGEST_OVERHEAD_NS)
     return np.asarray(edges & (is_overhead | (graph.activity == Activity.LAUNCH)))
@@ -53,7 +57,8 @@ def other_host_work(graph: Graph) -> Change:
         (graph.head < graph.events.host_points) & (graph.link == Link.ORDER) & (graph.tail > 0)
     )
     is_work = np.isin(graph.activity, (Activity.HOST_COMPUTE, Activity.OTHER))
-    return Change(on_host & is_work & ~_launching(graph), 0)
+    is_long_launch = (graph.activity == Activity.LAUNCH) & (graph.weight >= _LONGEST_OVERHEAD_NS)
+    return Change(on_host & (is_work & ~_launching(graph) | is_long_launch), 0)
 
 
 SCENARIOS: dict[str, Callable[[Graph, float], Change]] = {

@@ -15,7 +15,8 @@ from tracekit.schema import Activity
 CUT = -1
 """The weight of an edge that a change removes."""
 # What an edge costs when it was not the one that its head waited for.
-_USUAL_NS = {Link.ORDER: 1500, Link.LAUNCH: 5000, Link.STREAM_WAIT: 1500, Link.PEER: 1 << 62}
+_USUAL_NS = {Link.ORDER: 1500, Link.LAUNCH: 5000, Link.STREAM_WAIT: 1500}
+_USUAL_NS |= dict.fromkeys((Link.PEER, Link.MESSAGE), 1 << 62)
 _USUAL_TAKE_NS = 300_000  # to take a batch that a loader has ready
 _LONGEST_LAUNCH_NS = 1_000_000  # work that starts later than this waited for something unrecorded
 
@@ -104,6 +105,11 @@ class Graph:
             np.append(events.owner, extra)[head],
         )
         self.label[link == Link.LAUNCH] = events.launcher[self.owner[link == Link.LAUNCH]]
+        # A call that waits from the start of some work takes that work's time.
+        waits = np.flatnonzero(link == Link.BLOCKING)
+        waits = waits[events.first[events.owner[self.tail[waits]]] == self.tail[waits]]
+        waits = waits[events.launcher[events.owner[self.tail[waits]]] == self.owner[waits]]
+        self.label[waits] = events.owner[self.tail[waits]]
         self.activity = follow(self.label, events.effective_activity, Activity.OTHER)
         # So is a stage's wait for a thread to run on.
         is_queued = (self.label == NO_ROW) & follow(

@@ -107,19 +107,21 @@ class Model:
         rows = events.rows_of(
             np.array([call.rank << 32 | call.event_id for call in matched], np.int64)
         )
-        of_instance: dict[int, list[int]] = {}
+        of_instance: dict[tuple[int, Link], list[int]] = {}
         for call, row in zip(matched, rows.tolist(), strict=True):
-            of_instance.setdefault(id(call.members), []).extend([row] * (row != NO_ROW))
+            link = Link.MESSAGE if call.type in ("send", "recv", "send_recv") else Link.PEER
+            of_instance.setdefault((id(call.members), link), []).extend([row] * (row != NO_ROW))
         edges = []
-        for members in (members for members in of_instance.values() if len(members) > 1):
+        for (_, link), members in (item for item in of_instance.items() if len(item[1]) > 1):
             arrival = self._new_point(int(events.start[members].max()))
             edges += [(events.first[row], arrival, Link.HAND_OFF) for row in members]
             # A sender, or a broadcast's root, may be done before the others arrive.
             waiting = (row for row in members if events.end[row] >= self._extra_times[-1])
-            edges += [(arrival, events.last[row], Link.PEER) for row in waiting]
-        tail, head, link = np.array(edges, np.int64).reshape(-1, 3).T
+            edges += [(arrival, events.last[row], link) for row in waiting]
+        tail, head, links = np.array(edges, np.int64).reshape(-1, 3).T
         self._waits += [
-            Waits(tail[link == k], head[link == k], k, False) for k in (Link.HAND_OFF, Link.PEER)
+            Waits(tail[links == k], head[links == k], k, False)
+            for k in (Link.HAND_OFF, Link.PEER, Link.MESSAGE)
         ]
 
     def _ends_of_work(self, rank: int, times: Array) -> Array:

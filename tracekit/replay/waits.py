@@ -15,6 +15,7 @@ _BLOCKING = r".*Synchronize.*|.*Memcpy(WithStream|DtoH(_v2)?)?"
 _PROMPT_NS = 30_000  # device work that starts this soon after other work was waiting for it
 _IDLE_NS = 20_000  # a shorter gap on a thread is no wait
 _LONG_PAUSE_NS = 1_000_000
+_LONG_COPY_NS = 100_000
 _FULL_QUEUE = 500  # launches. Drivers hold about a thousand.
 
 
@@ -26,6 +27,7 @@ class Link(IntEnum):
     HAND_OFF = 4
     PEER = 5
     UNTRACED = 6  # from the origin: it ends no earlier than it did
+    MESSAGE = 7  # like a wait for a peer, but for data that it cannot do without
 
 
 class Waits(NamedTuple):
@@ -53,9 +55,14 @@ def _launches(events: Events) -> Iterator[Waits]:
     tail = np.where(events.end[call] <= events.start[work], events.last[call], events.first[call])
     yield Waits(tail, events.first[work], Link.LAUNCH, False)
     # A copy that is done when its call returns has held the call up.
-    copies = (events.kind[work] == Kind.MEMCPY) & (events.end[work] <= events.end[call])
-    copies &= (events.kind[call] == Kind.API) & (events.activity[work] != Activity.DEVICE_TO_DEVICE)
-    yield Waits(events.last[work[copies]], events.last[call[copies]], Link.BLOCKING, False)
+    copies = (events.kind[work] == Kind.MEMCPY) & (events.kind[call] == Kind.API)
+    copies &= events.activity[work] != Activity.DEVICE_TO_DEVICE
+    left, length = events.end[work] - events.end[call], events.end[work] - events.start[work]
+    done = copies & (left <= 0)
+    yield Waits(events.last[work[done]], events.last[call[done]], Link.BLOCKING, False)
+    # One from pageable memory holds it up until its last piece is staged.
+    staged = copies & (left > 0) & (left < length // 10) & (length >= _LONG_COPY_NS)
+    yield Waits(events.first[work[staged]], events.last[call[staged]], Link.BLOCKING, False)
 
 
 def _recorded_syncs(events: Events, syncs: Columns) -> Iterator[Waits]:
@@ -227,12 +234,17 @@ def _between_threads(events: Events, handed_at: Array) -> Iterator[Waits]:
         yield Waits(source[ended], heads[ended], Link.HAND_OFF, True)
 
 
-def _awaited_threads(events: Events) -> Iterator[Waits]:
-    """A long pause in plain code, such as `queue.get()`, that ends with another thread's span."""
+def _pauses_in_plain_code(events: Events) -> tuple[Array, Array]:
+    """The points that end a long one, and the time before every point of the host."""
     gap = np.diff(events.time[: events.host_points], prepend=0)
     heads = np.flatnonzero(gap >= _LONG_PAUSE_NS)
     heads = heads[follow(events.label[heads], events.activity, Activity.NONE) == Activity.NONE]
-    heads = heads[events.point_lane[heads] == events.point_lane[heads - 1]]
+    return heads[events.point_lane[heads] == events.point_lane[heads - 1]], gap
+
+
+def _awaited_threads(events: Events) -> Iterator[Waits]:
+    """A long pause in plain code, such as `queue.get()`, that ends with another thread's span."""
+    heads, gap = _pauses_in_plain_code(events)
     spans = ~events.is_work & ~events.is_main & (events.parent == NO_ROW)
     source = _latest(
         events, events.last[spans & (events.end - events.start >= _LONG_PAUSE_NS)], heads
@@ -254,6 +266,24 @@ def _unseen_waits(events: Events) -> Iterator[Waits]:
     source = _latest(events, events.last[finals], heads)
     ended = (source != NO_ROW) & (events.time[heads] - events.time[source] <= gap[heads] // 20)
     yield Waits(source[ended], heads[ended], Link.BLOCKING, True)
+
+
+def _unrecorded_syncs(events: Events) -> Iterator[Waits]:
+    """JAX waits without a runtime call. A pause that ends as the device runs dry is such a wait."""
+    work = np.flatnonzero(events.is_work & (events.launcher != NO_ROW))
+    heads, gap = _pauses_in_plain_code(events)
+    launched, rank = follow(events.launcher, events.start, 0), events.point_lane[heads] >> 32
+    last = latest_match(work, events.rank, launched, rank, events.time[heads] - 1)
+    delay = events.time[heads] - events.end[last]
+    ended = (
+        (last != NO_ROW)
+        & (delay >= 0)
+        & (delay <= np.minimum(gap[heads] // 5, _LONG_PAUSE_NS // 2))
+    )
+    # A step that records its waits has no others.
+    step = events.rank << 32 | events.step & 0xFFFFFFFF
+    ended &= ~np.isin(step[last], step[(events.kind == Kind.API) & events.named(".*Synchronize.*")])
+    yield Waits(events.last[last[ended]], heads[ended], Link.BLOCKING, True)
 
 
 def _loader_workers(events: Events) -> Iterator[Waits]:
@@ -278,5 +308,6 @@ def find_waits(events: Events, syncs: Columns, flows: Columns, dataflow: Columns
         *_between_threads(events, handed_at),
         *_awaited_threads(events),
         *_unseen_waits(events),
+        *_unrecorded_syncs(events),
         *_loader_workers(events),
     ]

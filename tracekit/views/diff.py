@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.views.diff_sides import Figure, Side
-from tracekit.views.typical import ratio, total
+from tracekit.views.typical import by_key, ratio, total
 from tracekit.views.view import Result, Row, table_of
 
 _PHASE = Field("phase", "Phase", "text")
@@ -108,20 +108,26 @@ def _rows(before: Side, after: Side) -> dict[str, list[Row]]:
 
 
 def _explanations(tables: dict[str, list[Row]]) -> list[Row]:
-    """Ops, or kernels where work has no op, that changed by a hundredth of the whole or more."""
-    whole = max(total(tables[name], "before_ns") for name in ("steps", "ops"))
+    """Ops, or kernels where work has no op, that changed by a hundredth of their step or more."""
+    wholes: dict[str | None, int] = defaultdict(lambda: 1)
+    for name in ("steps", "ops"):
+        for phase, own in by_key(tables[name], "phase").items():
+            wholes[phase] = max(wholes[phase], total(own, "before_ns"))
+
+    def share(row: Row) -> float:
+        return float(abs(row["change_ns"]) / wholes[row["phase"]])
+
     on_device = [row for row in tables["ops"] if row["side"] == "device"]
     has_ops = 2 * total(on_device, "before_ns") >= total(tables["kernels"], "before_ns")
+    # One range around all the work, as around a replayed graph, explains nothing.
+    most = max((total(own, "before_ns") for own in by_key(on_device, "name").values()), default=0)
+    has_ops &= not tables["kernels"] or most <= 0.9 * total(on_device, "before_ns")
     rows = [row for row in tables["ops"] if has_ops or row["side"] == "host"]
     rows = [row for row in rows + tables["kernels"] * (not has_ops) if row["verdict"] in _REAL]
     # A wait for the device follows from a change, and is no cause of one.
     rows = [row for row in rows if "Synchronize" not in row["name"]]
-    rows.sort(key=lambda row: abs(row["change_ns"]), reverse=True)
-    return [
-        row
-        for row in rows[:5]
-        if abs(row["change_ns"]) >= max(whole / 100, abs(rows[0]["change_ns"]) / 10)
-    ]
+    rows.sort(key=share, reverse=True)
+    return [row for row in rows[:5] if share(row) >= max(0.01, share(rows[0]) / 10)]
 
 
 def _notes(

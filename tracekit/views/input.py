@@ -10,6 +10,7 @@ from tracekit.views.typical import (
     READS,
     by_key,
     load_steps,
+    phase_notes,
     ratio,
     spread,
     step_notes,
@@ -73,7 +74,7 @@ def _verdict(share: float, has_loader: bool) -> str:
 
 def _build(connection: "Connection", selection: Selection) -> Result:
     steps = load_steps(connection, selection)
-    typical, notes = typical_of(steps), step_notes(steps)
+    typical, notes = typical_of(steps), step_notes(steps) + phase_notes(steps)
     run_queries(connection, "input", selection)
     has_loader = exists(connection, "input_waits")
     summary = [_figures(typical)] if steps else []

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 READS = (*STEP_READS, "collectives", "tracks")
+BEFORE_RECORDING = "what came before its recording"
 _RANK = Field("rank", "Rank", "number", is_key=True)
 _STRAGGLERS = (
     _RANK._replace(label="Late rank"),
@@ -133,7 +134,7 @@ def _instead(connection: "Connection", calls: Sequence[Call], rank: int) -> Row:
     types = {"from_ns": "BIGINT", "until_ns": "BIGINT"}
     create_table(connection, "late", types, _late_windows(calls, rank))
     with only_ranks(connection, [rank], "steps"):
-        run_queries(connection, "straggler", Selection(rank))
+        run_queries(connection, "straggler", Selection(rank), unrecorded=BEFORE_RECORDING)
         found = query(connection, "FROM done_instead")
     return found[0] if found else {}
 

@@ -172,5 +172,12 @@ def step_notes(steps: Sequence[Row]) -> list[str]:
     return notes
 
 
+def phase_notes(steps: Sequence[Row]) -> list[str]:
+    """For a view that takes one mean over all the steps."""
+    phases = sorted(phase for phase in by_key(typical_of(steps), "phase") if phase)
+    note = f"Means are over steps of every phase ({', '.join(phases)}). --view steps has each."
+    return [note] * (len(phases) > 1)
+
+
 def outlasts(steps: Sequence[Row]) -> bool:
     return total(steps, "launched_busy_ns") > 1.05 * total(steps, "dur_ns") > 0

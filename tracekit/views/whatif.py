@@ -9,16 +9,24 @@ import numpy as np
 
 from tracekit.arrays import follow
 from tracekit.errors import TracekitError, UsageError
-from tracekit.replay.changes import SCENARIOS, Change, change_of, named_edges, reweigh
+from tracekit.replay.changes import (
+    SCENARIOS,
+    Change,
+    change_of,
+    holds_a_launch,
+    named_edges,
+    reweigh,
+)
 from tracekit.replay.model import Model, notes_on, stretches
 from tracekit.replay.selectors import Scale
+from tracekit.replay.waits import Link
 from tracekit.results import Chart, Field
 from tracekit.schema import Activity, Kind
 from tracekit.views.critical_path import READS
 from tracekit.views.matching import analyse
 from tracekit.views.selection import Selection
 from tracekit.views.showing import matches
-from tracekit.views.typical import NO_STEPS, load_steps, ratio, step_notes
+from tracekit.views.typical import NO_STEPS, load_steps, phase_notes, ratio, step_notes
 from tracekit.views.view import Result, Row, View, table_of
 
 if TYPE_CHECKING:
@@ -68,7 +76,9 @@ def _top_ops(model: Model) -> list[str]:
         for time in (events.self_ns.clip(0), events.end - events.start)
     )
     has_scenario = np.isin(events.effective_activity, (Activity.INPUT, Activity.COLLECTIVE))
-    is_wrapper = is_range & ((2 * own < whole)[events.name] | has_scenario)
+    is_wrapper = is_range & (
+        (2 * own < whole)[events.name] | has_scenario | holds_a_launch(model.graph)
+    )
     known = follow(label, ~is_wrapper & (events.kind != Kind.STEP), False)
     label, ops = label[known], events.op_type[events.kind == Kind.OP]
     # A kernel goes by its op, which a person can change.
@@ -99,7 +109,7 @@ def _scenarios(model: Model, rank: int | None) -> list[Row]:
 def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None) -> Result:
     """With no change to predict, it ranks the usual ones."""
     steps = load_steps(connection, Selection())
-    prediction, bound_by, scenarios, notes = [], [], [], step_notes(steps)
+    prediction, bound_by, scenarios, notes = [], [], [], step_notes(steps) + phase_notes(steps)
     if scales and not steps:
         raise TracekitError(f"there is nothing to scale. {NO_STEPS}")
     if rank is not None and any(scale[:2] == ("scenario", "no-straggler") for scale in scales):
@@ -130,6 +140,10 @@ def _predict(connection: "Connection", scales: Sequence[Scale], rank: int | None
             for name in after["path"] | before["path"]
         ]
         scenarios, notes = [] if scales else _scenarios(model, rank), after["notes"] + notes
+        if (model.graph.link == Link.MESSAGE).any() and any(
+            scale.text == "no-straggler" for scale in scales
+        ):
+            notes.append("A receive still waits for its send. To speed a stage up, use --scale.")
     return [
         table_of("prediction", _PREDICTION, prediction, layout="record"),
         table_of(
