@@ -135,6 +135,7 @@ CODES = {
     "inferred_steps": _remark("has no step markers, so its {n} step{s} had to be inferred"),
     "free_without_allocation": _remark("frees {n} block{s} from before the recording"),
     "duplicate_annotations": _remark("left out {n} annotation{s} in favour of the trace's"),
+    "shared_history": _remark("left out {n} record{s} that another dump of its process has too"),
     "wrapped_trace": _remark("read the events from inside another key"),
     "rank_from_name": _remark("took the rank from the file's name"),
     "missing_ranks": _remark("the run lacks {n} rank{s} of the job"),

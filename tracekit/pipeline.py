@@ -12,6 +12,7 @@ from tracekit.diagnostics import Diagnostic, Findings
 from tracekit.errors import InputError
 from tracekit.inputs.files import Source
 from tracekit.memory_limit import PROGRAM_BYTES, expect, fits, limit_bytes
+from tracekit.normalise.dumps import chain_dumps
 from tracekit.normalise.duplicates import mark_excerpts
 from tracekit.normalise.ranks import align, number_hosts, number_processes
 from tracekit.render.cells import size
@@ -86,6 +87,7 @@ class Pipeline:
         number_hosts([read.window for reads in by_capture for read in reads])
         number_processes([[read.window for read in reads] for reads in by_capture])
         self._reads = [read for reads in by_capture for read in reads]
+        chain_dumps((read.window, read.dump) for read in self._reads if read.dump)
 
     def write(self, files: RunFiles, skipped: list[Diagnostic]) -> Outcome:
         origin_epoch_ns = align([read.window for read in self._reads])

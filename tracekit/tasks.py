@@ -17,6 +17,7 @@ from tracekit.errors import InputError
 from tracekit.inputs.files import Source, printable
 from tracekit.inputs.remote import fetched
 from tracekit.memory_limit import expect, limited
+from tracekit.normalise.dumps import Dump, describe_dump, leave_shared_history
 from tracekit.normalise.duplicates import Contents, Overlaps, contents_of, fingerprint
 from tracekit.normalise.extent import settle_extent
 from tracekit.normalise.ranks import UNNUMBERED, Window
@@ -55,6 +56,7 @@ class Read:
     world_size: int | None
     contents: Contents
     recording: Recording | str | None  # in memory, by its name in the scratch folder, or taken
+    dump: Dump | None
 
     def take(self, folder: Path | None) -> Recording:
         held, self.recording = self.recording, None
@@ -100,6 +102,7 @@ def _describe(
         source.label,
         recording.producer,
         recording.host if recording.is_one_host else None,
+        bool(row_count(recording.memory) or recording.memory_failures),
     )
     files = [
         {
@@ -110,7 +113,8 @@ def _describe(
         for s in sources
     ]
     need, contents = int(memory_for(sources) * share), contents_of(recording)
-    return Read(files, share, need, window, recording.world_size, contents, recording)
+    dump = describe_dump(recording) if settings.scratch else None
+    return Read(files, share, need, window, recording.world_size, contents, recording, dump)
 
 
 def _recordings(sources: Sequence[Source], settings: Settings) -> list[Recording]:
@@ -146,6 +150,8 @@ def _write(
 ) -> list[dict[str, Any]]:
     """Store a recording, and return its rows of `sources`."""
     recording, window, first_id = read.take(settings.scratch), read.window, writer.event_count
+    if read.dump:
+        leave_shared_history(recording, read.dump)
     overlaps.remove_from(recording, window)
     writer.add(recording, window)
     size_bytes = sum(file["size_bytes"] for file in read.files)

@@ -84,6 +84,8 @@ def mark_excerpts(captures: list[Capture]) -> None:
 
 def fingerprint(recording: Recording) -> Hashable:
     """Equal for two files of the same work, whatever else either of them holds."""
+    if recording.producer == SNAPSHOT:  # its work is its history, which `chain_dumps` compares
+        return uuid.uuid4().hex
     events = recording.events
 
     def sums(rows: Mask) -> tuple[int, ...]:

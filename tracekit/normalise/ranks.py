@@ -27,6 +27,7 @@ class Window:
     capture: Hashable  # the ranks of one capture share a clock
     producer: str | None
     host: str | None  # if it is to be ranked by its host
+    has_memory: bool = False
     clock_offset_ns: int = 0
     shift_ns: int = 0  # from the file's clock to the run's
     lane: int = 0  # a rank's files that overlap in time share no tracks
@@ -72,7 +73,7 @@ def number_hosts(windows: list[Window]) -> None:
 def _mark_duplicates(windows: list[Window]) -> None:
     fullest: dict[Hashable, Window] = {}
     candidates = (window for window in windows if not window.is_duplicate)
-    for window in sorted(candidates, key=lambda window: (-window.rows, window.epoch_ns == 0)):
+    for window in sorted(candidates, key=lambda w: (not w.has_memory, -w.rows, w.epoch_ns == 0)):
         used = fullest.setdefault((window.rank, window.work), window)
         if used is not window:
             window.is_duplicate = True
