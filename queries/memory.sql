@@ -31,6 +31,15 @@ ASOF LEFT JOIN (
     ON twin.rank = own.rank AND twin.device = own.device AND twin.address = own.address
         AND own.time_ns + 20000 >= twin.time_ns;
 
+-- A failure has no time, so it is in the step of the row before it.
+CREATE TEMP VIEW failures AS
+SELECT *, next_id - 1 AS id FROM memory_failures WHERE next_id IS NOT NULL;
+
+CREATE TEMP VIEW selected_failures AS
+FROM failures WHERE $step IS NULL
+UNION ALL
+FROM failures SEMI JOIN (FROM memory_rows WHERE step = $step) USING (rank, id);
+
 CREATE TEMP TABLE allocators AS
 WITH placed AS (SELECT *, is_initial IS NOT true AS is_new FROM memory_rows WHERE $selected),
 sums AS (

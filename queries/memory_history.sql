@@ -1,9 +1,14 @@
--- The history of the allocator and file in `focus`.
+-- The history of the allocator in `focus`.
 
-CREATE OR REPLACE TEMP VIEW history AS
+CREATE OR REPLACE TEMP VIEW all_windows AS
 FROM memory_rows
-WHERE rank = $rank AND file_number = $file_number
-    AND device = getvariable('device') AND allocator = getvariable('allocator');
+WHERE rank = $rank AND device = getvariable('device') AND allocator = getvariable('allocator');
+
+-- Frees between two files are not recorded, so blocks can be followed only within one.
+CREATE OR REPLACE TEMP VIEW history AS FROM all_windows WHERE file_number = $file_number;
+
+CREATE OR REPLACE TEMP VIEW memory_windows AS
+SELECT file_number, min(id) AS first_id, max(id) AS last_id FROM all_windows GROUP BY ALL ORDER BY ALL;
 
 -- Each row with the op, scope and stack that it came from.
 CREATE OR REPLACE TEMP MACRO with_sites(picked) AS TABLE
@@ -16,20 +21,26 @@ LEFT JOIN (SELECT id AS event_id, kind, op_type, scope, stack_id FROM events WHE
     USING (event_id);
 
 CREATE OR REPLACE TEMP VIEW unfreed AS
-FROM history WHERE size_bytes > 0 AND free_id IS NULL AND live_tensors IS NULL AND is_initial IS NOT true;
+FROM all_windows WHERE size_bytes > 0 AND free_id IS NULL AND live_tensors IS NULL AND is_initial IS NOT true;
 
--- What the last step leaves may be freed by the next, so it does not count.
-CREATE OR REPLACE TEMP VIEW step_ends AS
-SELECT step, arg_max(in_use_bytes, id) AS in_use_bytes, max(id) AS id
-FROM history
-WHERE step IS NOT NULL AND is_initial IS NOT true
-GROUP BY step
-ORDER BY id;
+-- What a window's last step leaves may be freed by the next, so that step is not judged.
+CREATE OR REPLACE TEMP VIEW judged_steps AS
+WITH ends AS (
+    SELECT file_number, step, coalesce(arg_max(in_use_bytes, id), 0) AS in_use_bytes, max(id) AS id
+    FROM all_windows
+    WHERE step IS NOT NULL AND is_initial IS NOT true
+    GROUP BY ALL
+)
+SELECT
+    file_number, step,
+    lead(in_use_bytes) OVER (PARTITION BY file_number ORDER BY id) - in_use_bytes AS rise_bytes
+FROM ends
+QUALIFY rise_bytes IS NOT NULL;
 
 CREATE OR REPLACE TEMP VIEW kept_by_steps AS
 SELECT op, scope, stack_id, shape, step, count(*) AS count, sum(size_bytes) AS size_bytes
 FROM with_sites('unfreed')
-WHERE step IS NOT NULL AND step <> (SELECT arg_max(step, id) FROM step_ends)
+SEMI JOIN judged_steps USING (file_number, step)
 GROUP BY ALL;
 
 -- Each point has the highest values of its stretch, so that thinning loses no peak.

@@ -19,18 +19,8 @@ GROUP BY ALL;
 -- Python functions are the rows only of a profile that has nothing else.
 DELETE FROM by_name WHERE role = 'function' AND EXISTS (FROM by_name WHERE role <> 'function');
 
--- Allocations and frees outside every op get a row of their own, so that memory adds up.
 INSERT INTO by_name BY NAME
 SELECT
-    'op' AS role,
-    '[memory]' AS label,
-    count(*) AS calls,
-    0 AS self_ns,
-    0 AS total_ns,
-    sum(size_bytes) FILTER (device = 'cpu') AS self_host_bytes,
-    sum(size_bytes) FILTER (device <> 'cpu') AS self_device_bytes,
-    self_host_bytes AS total_host_bytes,
-    self_device_bytes AS total_device_bytes
-FROM memory_events
-WHERE event_id IS NULL AND is_initial IS NOT true AND $selected AND $all_types
-HAVING count(*) > 0;
+    *, 'op' AS role, '[memory]' AS label, 0 AS self_ns, 0 AS total_ns,
+    self_host_bytes AS total_host_bytes, self_device_bytes AS total_device_bytes
+FROM loose_memory;

@@ -18,7 +18,7 @@ SELECT
     category, name, kind, count(*) AS calls, count(dur_ns) AS timed_calls,
     sum(dur_ns) AS total_ns, sum(self_ns) AS self_ns, min(dur_ns) AS min_ns, max(dur_ns) AS max_ns,
     quantile_cont(dur_ns, [0.5, 0.95]) AS quantiles, stddev_samp(dur_ns) AS stddev,
-    arg_min(dur_ns, coalesce(start_ns, id)) AS first_ns
+    min(rank) < max(rank) AS has_ranks
 FROM kept
 GROUP BY ALL;
 
@@ -49,14 +49,31 @@ SELECT
     stddev::BIGINT AS stddev_ns
 FROM (FROM measured UNION ALL BY NAME FROM summed);
 
--- A first call dwarfs the rest if it is the longest, ten times their mean, and matters to the run.
-CREATE TEMP VIEW view_first_calls AS
+-- A rank's first call dwarfs the rest if it is the longest, ten times their mean, and matters to
+-- the run. The figures are means over the ranks where it does.
+CREATE TEMP TABLE view_first_calls AS
+WITH suspects AS (
+    SELECT category, name, kind, total_ns AS whole_ns, max(total_ns) OVER () / 100 AS least_ns
+    FROM measured
+    QUALIFY total_ns > least_ns AND max_ns > 10 * min_ns AND (has_ranks OR max_ns > total_ns / 4)
+),
+by_rank AS (
+    SELECT
+        rank, suspects.*, arg_min(dur_ns, coalesce(start_ns, id)) AS own_first_ns,
+        (sum(dur_ns) - own_first_ns) // (count(dur_ns) - 1) AS own_later_ns
+    FROM kept JOIN suspects
+        ON kept.name IS NOT DISTINCT FROM suspects.name AND kept.kind = suspects.kind
+            AND kept.category IS NOT DISTINCT FROM suspects.category
+    GROUP BY rank, suspects.category, suspects.name, suspects.kind, whole_ns, least_ns
+    HAVING own_first_ns = max(dur_ns) AND own_first_ns > 10 * own_later_ns
+        AND own_first_ns > sum(dur_ns) / 4
+)
 SELECT
-    category, name, first_ns, (total_ns - first_ns) // (timed_calls - 1) AS later_mean_ns,
-    first_ns / total_ns AS first_share
-FROM measured
-WHERE timed_calls > 1 AND first_ns = max_ns AND first_ns > 10 * later_mean_ns
-    AND first_ns > total_ns / 4 AND first_ns > (SELECT max(total_ns) FROM measured) / 100;
+    category, name, sum(own_first_ns) // count(*) AS first_ns,
+    sum(own_later_ns) // count(*) AS later_mean_ns, sum(own_first_ns) / whole_ns AS first_share
+FROM by_rank
+GROUP BY category, name, kind, whole_ns, least_ns
+HAVING sum(own_first_ns) > least_ns;
 
 -- A value holds until the next one. The last holds for no time, as nothing says how long it lasted.
 CREATE TEMP TABLE view_counters AS

@@ -28,7 +28,7 @@ class Report:
 
     @cached_property
     def tables(self) -> "dict[str, pl.DataFrame]":
-        """Each table by its name, the main one first."""
+        """Each table by its name, in the order in which they are shown."""
         import polars as pl
 
         types: dict[str, type[pl.DataType]] = {"name": pl.String, "text": pl.String}
@@ -52,7 +52,7 @@ class Report:
         """The report as `table`, `json`, `csv`, `markdown` or `html` text.
 
         A tree may also be `dot` or `folded`. `table` picks one of its tables. CSV holds only
-        one: by default the first.
+        one: by default the one that the options act on, else the first.
         """
         text = io.StringIO()
         write(self._document.only(table), format, text, width)

@@ -83,6 +83,8 @@ class ResultTable:
     pickers: Sequence[Picker] = ()
     is_detail: bool = False
     """A page shows it last."""
+    is_asked_for: bool = False
+    """An option that was given acts on it, so CSV takes it instead of the first table."""
     hide_empty_columns: bool = True
-    flame_column: str | None = None
-    """Set for a tree, which has `name`, `label` and `depth`: the total that sizes its nodes."""
+    flame_columns: tuple[str, ...] = ()
+    """Set for a tree, which has `name`, `label` and `depth`: the totals that size its nodes."""

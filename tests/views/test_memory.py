@@ -3,17 +3,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from snapshots import MIB, Allocator
-from support import CNN, FIXTURES, annotation, corpus, event, findings, notes, op, read_json, table
+from support import (
+    CNN,
+    FIXTURES,
+    annotation,
+    call,
+    corpus,
+    event,
+    findings,
+    notes,
+    op,
+    read_json,
+    record,
+    table,
+)
 
 import tracekit
 from tracekit.memory.history import pair
-
-
-def record(ts, size, address, **totals):
-    args = {"Bytes": size, "Addr": address, "Device Type": 1, "Device Id": 0}
-    return event(
-        "i", "[memory]", ts, args=args | {k.replace("_", " "): v for k, v in totals.items()}
-    )
 
 
 def steps(leaks):
@@ -242,3 +248,76 @@ def test_the_steps_of_a_snapshots_annotations_are_not_timed(trace, store):
     assert "--view memory" in notes(run, "code")
     for row in table(run, "fragmentation", "estimates"):
         assert row["least_reserved_bytes"] <= row["peak_reserved_bytes"]
+
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_leaks_and_events_span_the_windows_of_a_rank(leaks, store, save):
+    def window(first):
+        """Without a leak, the count still drifts, as frees between the windows go unseen."""
+        events = []
+        for n in (first, first + 1):
+            held = {"Total_Allocated": 512 * (n + 1 if leaks else first + 1)}
+            events += [annotation(f"ProfilerStep#{n}", 100 * n, 99), op("a", 100 * n + 5, 9)]
+            events += [record(100 * n + 1, -512, 4096 * first)] * (n > first and not leaks)
+            events += [record(100 * n + 6, 512, 4096 * n, **held)]
+        return save(events)
+
+    run = store.ingest([window(first) for first in (3, 8, 13)])
+    found = [(row["site"], row["growth_bytes"]) for row in table(run, "memory", "leaks")]
+    assert found == [("a", 512)] * leaks
+    assert len(table(run, "memory", "events", events=True)) == (6 if leaks else 9)
+    assert "window 3 of 3" in notes(run, "memory")
+    assert "window 2 of 3" in notes(run, "memory", step=8)
+    assert "It takes" not in notes(run, "memory")
+
+
+def test_a_step_narrows_the_failures_and_the_fragmentation_timeline(ingest):
+    events = [annotation(f"ProfilerStep#{n}", 100 * n, 100) for n in range(4)]
+    events += [record(50 * n + 1, MIB, (n + 1) * MIB, Total_Reserved=64 * MIB) for n in range(6)]
+    args = {"Bytes": 90 * MIB, "Device Type": 1, "Device Id": 0}
+    run = ingest([*events, event("i", "[OutOfMemory]", 260, args=args)])
+    assert [row["id"] for row in table(run, "fragmentation", "timeline", step=1)] == [2, 3]
+    assert [len(table(run, "fragmentation", "requests", step=n)) for n in (1, 2)] == [0, 1]
+    assert "failed outside step 1" in notes(run, "fragmentation", step=1)
+    assert "out_of_memory" not in str(table(run, "overview", "recommendations", step=1))
+    assert "freed in step 3" in notes(run, "fragmentation", step=3)
+
+
+def test_csv_gives_the_table_that_the_options_act_on(store, save):
+    run = store.ingest(save(pinned().dumps()))
+
+    def lines(view, **options):
+        return run.report(view, **options).render("csv").splitlines()
+
+    assert lines("memory")[0].startswith("rank,device,")
+    assert lines("memory", group_by="line")[1].startswith("train.py(1): work,")
+    assert lines("memory", select="count", order_by="name")[1] == "train.py(1): weights,1"
+    assert lines("fragmentation", select="count")[:2] == ["site,count", "train.py(1): keep_loss,1"]
+    assert lines("fragmentation", request="1GiB")[0].startswith("title,")
+    largest = lines("memory", events=True, order_by="allocated_bytes", select="action", limit=3)
+    assert largest == ["id,action", "1,allocation", "2,free", "3,allocation"]
+
+
+def test_a_device_in_a_trace_and_in_its_snapshot_counts_once_in_the_op_view(store, save):
+    allocator = Allocator()
+    start = allocator.time
+    allocator.allocate(1024)
+    allocator.allocate(512)
+    trace = [op("a", start, 25), record(start + 20, 1024, 8), record(start + 30, 512, 4096)]
+    run = store.ingest([save(trace), save(allocator.dumps())])
+    found = {row["name"]: row["self_device_bytes"] for row in table(run, "op")}
+    assert found == {"a": 1024, "[memory]": 512}
+    alone = store.ingest([save(trace[:1]), save(allocator.dumps())])
+    assert table(alone, "op")[-1]["self_device_bytes"] == 1536
+
+
+def test_the_op_and_scope_views_have_the_same_bytes(ingest):
+    events = [annotation("forward", 0, 10), op("a", 1, 5), call("cudaMalloc", 20, 5, 1)]
+    run = ingest([*events, record(2, 100, 8), record(21, 30, 800), record(40, -100, 8)])
+    both, root = table(run, "op") + table(run, "op", "runtime"), table(run, "scope")[0]
+    for own, total, want in (
+        ("self_device_bytes", "total_device_bytes", 30),
+        ("requested_bytes", "total_requested_bytes", 130),
+    ):
+        assert sum(row[own] or 0 for row in both) == root[total] == want
+    assert "in `runtime`" in notes(run, "op")

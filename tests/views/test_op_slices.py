@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import CNN, annotation, call, expected_for, frame, kernel, notes, op, table
+from support import CNN, FIXTURES, annotation, call, expected_for, frame, kernel, notes, op, table
 
 TRACE = [
     annotation("ProfilerStep#1", 0, 50),
@@ -96,3 +96,22 @@ def test_a_single_op_keeps_its_name_in_a_scope_that_ends_like_it(ingest):
         "leaky_relu",
         "leaky_relu/relu",
     }
+
+
+@pytest.mark.parametrize(
+    ("share", "first"), [("self_share", "b"), ("cumulative_self_share", "b"), ("total_share", "a")]
+)
+def test_a_share_orders_the_rows_as_its_amount_does(share, first, ingest):
+    launching = [op("c", 50, 5), call("cudaLaunchKernel", 51, 1, 1), kernel("k", 60, 9, 1)]
+    run = ingest([op("a", 0, 30), op("b", 1, 20), *launching])
+    assert table(run, "op", order_by=share)[0]["name"] == first
+
+
+def test_an_option_that_leaves_nothing_or_changes_nothing_gets_a_note(ingest, store):
+    run, summary = ingest(TRACE), store.ingest(next(FIXTURES.rglob("workload.prof")))
+    assert "No call passes" in notes(run, "op", calls=True, min_micros=99999)
+    assert "record_shapes" in notes(run, "op", group_by="shape")
+    assert "splits nothing" not in notes(run, "op", group_by="stack,step")
+    assert "with_stack" in notes(ingest([op("a", 0, 1)]), "op", group_by="stack")
+    assert "no single calls" in notes(summary, "op", calls=True)
+    assert "Python functions never" in notes(summary, "op", account_type_regexes="cpu")

@@ -68,3 +68,9 @@ def test_a_counters_mean_is_weighted_by_time_and_can_be_narrowed_to_a_step(inges
 def test_skip_first_is_refused_where_it_means_nothing(arguments, cli, save):
     result = cli("report", save(WARMING_UP), *arguments)
     assert (result.status, "--skip-first" in result.err) == (2, True)
+
+
+def test_each_rank_has_a_first_call_of_its_own(store, save):
+    run = store.ingest([save(WARMING_UP, f"rank{rank}.json") for rank in range(5)])
+    (found,) = run.report("stats").tables["first_calls"].rows()
+    assert found[2:] == (900_000, 4000, pytest.approx(900 / 920))

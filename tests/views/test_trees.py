@@ -14,9 +14,12 @@ from support import (
     notes,
     op,
     process,
+    record,
     span,
     table,
 )
+
+from tracekit import UsageError
 
 LAYERS = FIXTURES / "pytorch/layers.pt.trace.json.gz"
 TOPK = FIXTURES / "tensorflow/tfprof/topk.tfprof.pb"
@@ -240,3 +243,19 @@ def test_a_cprofile_beside_stacks_is_said_to_be_left_out(store, save):
     profile = FIXTURES / "python/workload.prof"
     assert "cProfile is left out" in notes(store.ingest(save(NET), profile), "code")
     assert "cProfile is left out" not in notes(store.ingest(profile), "code")
+
+
+def test_folded_stacks_give_the_named_amount_or_refuse(ingest):
+    launching = [op("mm", 1, 5), call("cudaLaunchKernel", 2, 1, 1), kernel("k", 3, 40, 1)]
+    memory = [record(4, 64, 8), record(9, -64, 8)]
+    run = ingest([annotation("f", 0, 10), op("mm", 6, 1), *launching, *memory])
+
+    def total(order_by):
+        lines = run.report("scope", order_by=order_by).render("folded").splitlines()
+        return sum(int(line.split()[-1]) for line in lines)
+
+    want = {"name": 10, "micros": 50, "total_device_share": 40, "count": 4, "bytes": 64}
+    assert {name: total(name) for name in want} == want
+    for name, why in (("params", "no node"), ("mean_ns", "adds up"), ("self_device_bytes", "free")):
+        with pytest.raises(UsageError, match=why):
+            total(name)

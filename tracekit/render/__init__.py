@@ -21,7 +21,7 @@ def write(document: Document, format: str, out: TextIO, width: int | None = None
     elif format == "json":
         write_json(document, out)
     elif format == "csv":
-        write_csv(document.tables[0], out)
+        write_csv(next((t for t in document.tables if t.is_asked_for), document.tables[0]), out)
     elif format == "markdown":
         write_markdown(document, out)
     elif format == "html":

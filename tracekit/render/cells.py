@@ -82,7 +82,7 @@ def grid(table: ResultTable) -> Grid:
         and not (table.hide_empty_columns and all(row[index] is None for row in rows))
     ]
     cells = [[cell(row[index], field) for index, field in shown] for row in rows]
-    depths = [row[2] for row in rows] if table.flame_column else None
+    depths = [row[2] for row in rows] if table.flame_columns else None
     return Grid([field for _, field in shown], cells, depths)
 
 

@@ -47,7 +47,7 @@ def _table_data(table: ResultTable) -> dict[str, Any]:
         "title": harmless(table.title),
         "layout": table.layout,
         "omitted": table.omitted_rows,
-        "isTree": table.flame_column is not None and "depth" in names,
+        "isTree": bool(table.flame_columns) and "depth" in names,
         "fields": [
             {"name": field.name, "label": harmless(field.label), "style": field.style}
             | {"isExtra": field.priority == FOR_PROGRAMS}

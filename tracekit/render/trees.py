@@ -43,21 +43,36 @@ def guides(depths: Sequence[int], width: int) -> list[str]:
 def _tree(document: Document, format: str) -> tuple[ResultTable, list[dict[str, Any]], list[int]]:
     table = document.tables[0]
     names = [field.name for field in table.fields]
-    if not table.flame_column or "label" not in names:
+    if not table.flame_columns or "label" not in names:
         raise UsageError(f"--format {format} is for the trees of the scope, graph and code views")
     rows = [dict(zip(names, row, strict=True)) for row in table.rows]
     return table, rows, _parents([row["depth"] for row in rows])
 
 
+def _folded_totals(columns: Sequence[str], rows: list[dict[str, Any]]) -> list[int]:
+    for column in columns if rows else ():
+        if not column.startswith("total_"):
+            raise UsageError(f"--format folded needs an amount that adds up, and {column} does not")
+        if column not in rows[0]:
+            raise UsageError(f"--format folded needs the column {column}: add it to --select")
+    totals = [sum(row[column] or 0 for column in columns) for row in rows]
+    if len(rows) > 1 and not any(totals):
+        raise UsageError(f"--format folded has nothing to draw: no node has {' or '.join(columns)}")
+    return totals
+
+
 def write_folded(document: Document, out: TextIO) -> None:
     """A line for each node, with what its shown children leave of its total. Times are in us."""
     table, rows, parents = _tree(document, "folded")
-    column = table.flame_column or ""
-    if rows and column not in rows[0]:
-        raise UsageError(f"--format folded needs the column {column}, which --select leaves out")
-    own = [row[column] or 0 for row in rows]
-    for row, parent in zip(rows[1:], parents[1:], strict=True):
-        own[parent] -= row[column] or 0
+    column, totals = table.flame_columns[0], _folded_totals(table.flame_columns, rows)
+    own = totals.copy()
+    for total, parent in zip(totals[1:], parents[1:], strict=True):
+        own[parent] -= total
+    if column.endswith("_bytes") and min(own, default=0) < 0:
+        raise UsageError(
+            f"--format folded cannot draw {column}, as some nodes free more than they allocate. "
+            "--order-by bytes gives all that was allocated."
+        )
     path: list[str] = []
     for row, amount in zip(rows, own, strict=True):
         path[row["depth"] - 1 :] = [harmless(row["label"]).replace(";", ",")]

@@ -30,7 +30,8 @@ _ORDER = "device = 'cpu', peak_bytes DESC NULLS LAST, rank, device, allocator"
 def list_allocators(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
     """Those that `--allocator` picks: devices before the host, and the highest peak first."""
     with_trace = exists(connection, "memory_totals SEMI JOIN sources ON producer = supersedes")
-    run_queries(connection, "memory", selection, with_trace=with_trace)
+    step = "NULL" if selection.step is None else int(selection.step)
+    run_queries(connection, "memory", selection, with_trace=with_trace, step=step)
     rows, wanted = query(connection, f"FROM allocators ORDER BY {_ORDER}"), selection.allocator
     picked = [row for row in rows if wanted in (None, row["allocator"], row["device"])]
     if rows and not picked:
@@ -38,6 +39,8 @@ def list_allocators(connection: "Connection", selection: Selection) -> tuple[lis
         raise UsageError(
             f"there is no allocator or device {wanted!r}. There are: {', '.join(names)}"
         )
+    if not rows and selection.step is not None and exists(connection, "memory_rows"):
+        return [], [f"Nothing was allocated or freed in step {selection.step}."]
     used = "For its devices the snapshot is used, with the trace's steps and ops."
     return picked, [used] * with_trace if rows else [HOW_TO_RECORD]
 
@@ -90,6 +93,19 @@ def focus_on(connection: "Connection", selection: Selection, allocator: Row, at:
     return Focus(
         allocator, moment, f"{allocator['allocator']} on {allocator['device']} at {when}{held}"
     )
+
+
+def window_notes(connection: "Connection", focus: Focus, what: str) -> list[str]:
+    """Which file `history` is from, if the allocator is in several."""
+    if not exists(connection, f"(FROM sources WHERE rank = {int(focus.moment['rank'])} OFFSET 1)"):
+        return []
+    windows = query(connection, "FROM memory_windows")
+    return [
+        f"{what} from window {number} of {len(windows)}, events #{window['first_id']} to "
+        f"#{window['last_id']}. --at or --step picks another."
+        for number, window in enumerate(windows, 1)
+        if window["file_number"] == focus.moment["file_number"] and len(windows) > 1
+    ]
 
 
 def add_lines(

@@ -119,6 +119,7 @@ def main_table(
     shown = revealed(selected_fields(fields, selection), order_columns(fields, selection))
     if selection.select:  # the chart's columns may be gone
         presentation |= {"chart": None, "plots": ()}
+    presentation["is_asked_for"] = bool(selection.select or selection.order_by)
     return table_of(name, shown, rows, selection.limit, **presentation)
 
 

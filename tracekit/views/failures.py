@@ -10,8 +10,8 @@ from tracekit.views.view import Row, producers, query
 if TYPE_CHECKING:
     from tracekit.engine import Connection
 
-_FAILURES = """SELECT rank, device, allocator, next_id - 1 AS id, requested_bytes, stream,
-    available_bytes, stack_id FROM memory_failures WHERE next_id IS NOT NULL ORDER BY rank, id"""
+_FAILURES = """SELECT rank, device, allocator, id, requested_bytes, stream, available_bytes,
+    stack_id FROM selected_failures ORDER BY rank, id"""
 _SETTINGS = {
     "pytorch": "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. ",
     "tensorflow": "Set TF_GPU_ALLOCATOR=cuda_malloc_async. ",

@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING
 from tracekit.errors import UsageError
 from tracekit.results import FOR_PROGRAMS, Chart, Field
 from tracekit.units import parse_size
-from tracekit.views.allocators import READS, allocator_picker, focus_on, list_allocators
+from tracekit.views.allocators import (
+    READS,
+    allocator_picker,
+    focus_on,
+    list_allocators,
+    window_notes,
+)
 from tracekit.views.columns import main_table
 from tracekit.views.failures import recorded_failures
 from tracekit.views.selection import Selection
-from tracekit.views.view import Result, Row, View, side_limit, table_of
+from tracekit.views.view import Result, Row, View, exists, side_limit, table_of
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -102,10 +108,17 @@ def analyse(
     failure = failures[0] if failures and request is None else None
     at = f"#{max(failure['id'], 0)}" if failure else selection.at or "end"
     focus = focus_on(connection, selection, failure["of"] if failure else allocators[0], at)
-    if not (found := FreeSpace.load(connection, focus, released=bool(failure) or at == "end")):
+    released = bool(failure) or at == "end"
+    if not (found := FreeSpace.load(connection, focus, selection.step, released)):
         return {}, "", [_NO_POOL.format_map(focus.allocator)]
     asked = [failure] if failure else [{"requested_bytes": request}] if request else []
     notes = [f"{len(failures):,} requests failed. This is the first."] * (len(failures) > 1)
+    if selection.step is not None and exists(
+        connection,
+        "(FROM failures SEMI JOIN allocators USING (rank) EXCEPT FROM selected_failures)",
+    ):
+        notes.append(f"A request failed outside step {selection.step}. Leave out --step to see it.")
+    notes += window_notes(connection, focus, "The figures are")
     return found.tables(asked), focus.title, notes + found.notes
 
 
@@ -118,9 +131,10 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     few = side_limit(selection)
     chart, over_time = Chart("series", ("fragmentation",)), "Fragmentation over time"
     summary: Row = {"title": title, "layout": "record", "pickers": [allocator_picker(connection)]}
+    requests: Row = {"layout": "prose", "is_asked_for": selection.request is not None}
     return [
         table_of("summary", _SUMMARY, rows.get("summary", []), **summary),
-        table_of("requests", _REQUESTS, rows.get("requests", []), layout="prose"),
+        table_of("requests", _REQUESTS, rows.get("requests", []), **requests),
         table_of("timeline", _TIMELINE, rows.get("timeline", []), title=over_time, chart=chart),
         table_of("pools", _POOLS, rows.get("pools", []), few),
         main_table("culprits", _CULPRITS, rows.get("culprits", []), replace(selection, limit=few)),

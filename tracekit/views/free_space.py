@@ -61,7 +61,12 @@ def _highest(values: Array) -> Array:
 
 class FreeSpace:
     def __init__(
-        self, connection: "Connection", focus: Focus, space: AddressSpace, released: bool
+        self,
+        connection: "Connection",
+        focus: Focus,
+        space: AddressSpace,
+        step: int | None,
+        released: bool,
     ) -> None:
         self._connection, self._focus, self._space = connection, focus, space
         self._row = space.row_of(focus.moment["id"])
@@ -72,6 +77,12 @@ class FreeSpace:
         (initial,) = query(connection, "SELECT count(*) AS n FROM history WHERE is_initial")
         self._first += max(initial["n"] - 1, 0)
         self._initial_count = initial["n"]
+        self._step, self._end = step, len(space.ids)
+        if step is not None:
+            ends = "SELECT min(id) AS low, max(id) AS high FROM history WHERE step = $step"
+            (ids,) = query(connection, ends, step=step)
+            self._first = max(self._first, space.row_of(ids["low"]))
+            self._end = space.row_of(ids["high"]) + 1
         self.notes = [_ESTIMATED] * space.is_estimate
         if space.is_estimate and (reported := focus.moment["fragmentation"]) is not None:
             self.notes.append(
@@ -80,9 +91,11 @@ class FreeSpace:
             )
 
     @classmethod
-    def load(cls, connection: "Connection", focus: Focus, released: bool) -> Self | None:
+    def load(
+        cls, connection: "Connection", focus: Focus, step: int | None, released: bool
+    ) -> Self | None:
         space = load_space(connection, focus)
-        return cls(connection, focus, space, released) if space else None
+        return cls(connection, focus, space, step, released) if space else None
 
     def _rows_of(self, name: str, rows: list[int]) -> dict[int, Row]:
         """The stored events at these rows of the history, with their sites."""
@@ -127,7 +140,7 @@ class FreeSpace:
         for segment in self._segments:
             of_pool[segment.pool].append(segment)
         for pool, segments in of_pool.items():
-            own = np.flatnonzero(found.pool[self._first :] == pool) + self._first
+            own = np.flatnonzero(found.pool[self._first : self._end] == pool) + self._first
             ratios = fragmentation(found.pool_free[own], found.pool_largest[own])
             worst = float(ratios[own <= self._row].max(initial=0))
             rows.append(self._space.pools[pool] | _with_ratio(free_space(segments)))
@@ -183,9 +196,14 @@ class FreeSpace:
 
     def _estimates(self) -> list[Row]:
         """The error is that of the model under the recorded setting, against the recorded peak."""
-        history, recorded = self._space.history, self._focus.allocator["peak_reserved_bytes"]
-        if self._space.is_estimate or self._initial_count == len(history.size) or not recorded:
+        history = self._space.history
+        if self._space.is_estimate or self._initial_count == len(history.size):
             return []
+        (peak,) = query(self._connection, "SELECT max(held_bytes) AS held_bytes FROM history")
+        if not (recorded := peak["held_bytes"]):
+            return []
+        if self._step is not None:
+            self.notes.append("The modelled peaks are of the whole history, not of the step.")
         _, requested, stream = load_columns(self._connection, "requested_bytes, stream")
         rows: list[Row] = []
         for setting, policy in _SETTINGS.items():
@@ -207,7 +225,7 @@ class FreeSpace:
 
     def tables(self, requests: list[Row]) -> dict[str, list[Row]]:
         whole, (pools, pool_timeline) = self._whole(), self._pools()
-        rows = np.arange(self._first, len(self._space.ids))
+        rows = np.arange(self._first, self._end)
         timeline = self._points(rows, self._replay.free, self._replay.largest)
         events = self._rows_of("plotted", [point["row"] for point in (*timeline, *pool_timeline)])
         for point in (*timeline, *pool_timeline):

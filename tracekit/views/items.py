@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tracekit.engine import Connection
 
 READS = ("events", "totals", "graph_nodes", "tracks")
+MEMORY_READS = ("memory_events", "memory_totals", "sources")
 _SUMMED = """self_ns device_ns self_host_bytes self_device_bytes requested_bytes peak_bytes
     residual_bytes output_bytes params flops"""
 _DESCRIBED = {
@@ -69,7 +70,16 @@ def account(connection: "Connection", selection: Selection) -> list[str]:
         LEFT JOIN defined AS by_name ON by_name.text = full_name
         LEFT JOIN defined AS by_type ON by_type.text = op_type
         WHERE {test}""")
+    if is_accounting(selection) and not notes and not exists(connection, "items"):
+        notes.append("No op passes --account-type-regexes, and Python functions never do.")
     return notes
+
+
+def define_loose_memory(connection: "Connection", selection: Selection) -> list[str]:
+    """Define `loose_memory`, from the tables in `MEMORY_READS`. Returns notes."""
+    run_queries(connection, "loose_memory", selection, all_types=not is_accounting(selection))
+    used = "Bytes are the trace's. --view memory shows the snapshot of the same devices."
+    return [used] * exists(connection, "repeated_memory")
 
 
 def amounts(selection: Selection) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from tracekit.errors import UsageError
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
 from tracekit.views.allocators import (
     POINT_COUNT,
@@ -12,8 +13,9 @@ from tracekit.views.allocators import (
     allocator_picker,
     focus_on,
     list_allocators,
+    window_notes,
 )
-from tracekit.views.columns import main_table
+from tracekit.views.columns import main_table, order_columns, revealed, selected_fields
 from tracekit.views.memory_live import group_blocks, leak_rows, live_blocks, live_rows
 from tracekit.views.selection import Selection
 from tracekit.views.view import Result, Row, View, exists, query, selected, side_limit, table_of
@@ -76,7 +78,7 @@ _LEAKS = (
     Field("shape", "Shape", "text", 1),
 )
 _EVENTS = (
-    Field("id", "Event", "number"),
+    Field("id", "Event", "number", is_key=True),
     Field("time_ns", "Time", "time"),
     Field("action", "Action", "text"),
     Field("allocated_bytes", "Size", "bytes"),
@@ -87,6 +89,8 @@ _EVENTS = (
     *_DETAILS,
     Field("in_use_bytes", "In use", "bytes"),
 )
+_EVENT_SQL = {"action": "size_bytes < 0", "allocated_bytes": "abs(size_bytes)"}
+_LIVE_OPTIONS = ("at", "group_by", "show_name_regexes", "hide_name_regexes", "min_bytes")
 _PIE = Chart("pie", ("share", "allocated_bytes"))
 _LEADING_EVENTS = 20
 
@@ -108,17 +112,26 @@ def _timeline(connection: "Connection", focus: Focus | None) -> ResultTable:
     return table_of("timeline", _TIMELINE, rows, title=title, chart=chart)
 
 
+def _event_order(selection: Selection) -> str:
+    (column,) = order_columns(_EVENTS, selection) or ["id"]
+    if column in ("site", "op"):
+        raise UsageError(f"--events cannot be ordered by {column}; --group-by {column} sums by it")
+    is_amount = column.endswith("_bytes")
+    return f"{_EVENT_SQL.get(column, column)} {'DESC' * is_amount} NULLS LAST, id"
+
+
 def _events(connection: "Connection", selection: Selection, focus: Focus) -> ResultTable:
     if selection.events:
-        test, order, limit = selected(selection), "id", selection.limit
+        source, test, limit = "all_windows", selected(selection), selection.limit
+        picked_by = order = _event_order(selection)
     else:
-        test, order = f"id <= {int(focus.moment['id'])}", "id DESC"
-        limit = side_limit(selection) or _LEADING_EVENTS
-    source = f"history WHERE is_initial IS NOT true AND {test}"
+        source, test = "history", f"id <= {int(focus.moment['id'])}"
+        picked_by, order, limit = "id DESC", "id", side_limit(selection) or _LEADING_EVENTS
+    source += f" WHERE is_initial IS NOT true AND {test}"
     connection.execute(
-        f"CREATE TEMP VIEW listed AS FROM {source} ORDER BY {order} LIMIT {limit or 'ALL'}"
+        f"CREATE TEMP VIEW listed AS FROM {source} ORDER BY {picked_by} LIMIT {limit or 'ALL'}"
     )
-    rows = query(connection, "FROM with_sites('listed') ORDER BY id")
+    rows = query(connection, f"FROM with_sites('listed') ORDER BY {order}")
     add_lines(connection, focus.moment["rank"], rows, selection.all_frames)
     for row in (row for row in rows if row["size_bytes"] is not None):
         row["action"] = "free" if row["size_bytes"] < 0 else "allocation"
@@ -126,11 +139,12 @@ def _events(connection: "Connection", selection: Selection, focus: Focus) -> Res
     if not selection.events:
         return table_of("events", _EVENTS, rows, title="The events that led there")
     omitted = query(connection, f"SELECT count(*) AS n FROM {source}")[0]["n"] - len(rows)
-    return table_of("events", _EVENTS, rows, omitted_rows=omitted)
+    fields = revealed(selected_fields(_EVENTS, selection), order_columns(_EVENTS, selection))
+    return table_of("events", fields, rows, omitted_rows=omitted, is_asked_for=True)
 
 
 def _limits(connection: "Connection", focus: Focus) -> list[str]:
-    notes = []
+    notes = window_notes(connection, focus, "The timeline and what is live are")
     if focus.moment["address"] is None and focus.moment["live_tensors"] is None:
         notes.append(
             "No addresses were recorded, so frees are paired by size, and sites are estimates."
@@ -140,8 +154,10 @@ def _limits(connection: "Connection", focus: Focus) -> list[str]:
             "The allocator's own count was not recorded, so what was allocated before the "
             "recording and never freed in it is missing."
         )
-    if not exists(connection, "(FROM step_ends OFFSET 2)"):
-        notes.append("It takes three steps to tell a leak from what is meant to last.")
+    if not exists(connection, "(FROM judged_steps OFFSET 1)"):
+        notes.append(
+            "It takes three steps, or two windows of two, to tell a leak from what should last."
+        )
     return notes
 
 
@@ -160,14 +176,19 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         notes += ["--allocator and --rank pick another allocator for the details."] * (
             len(allocators) > 1
         )
-    few, fewer = (
-        side_limit(selection),
-        replace(selection, limit=selection.limit and -(-selection.limit // 2)),
+    few = side_limit(selection)
+    of_live = replace(selection, limit=selection.limit and -(-selection.limit // 2))
+    if selection.events:
+        of_live = replace(of_live, order_by=None, select=())
+    title = focus.title if focus else ""
+    live_table = main_table("live", _LIVE, live, of_live, title=title, plots=[_PIE])
+    live_table.is_asked_for |= not selection.events and bool(
+        selection.given().keys() & _LIVE_OPTIONS
     )
     return [
         table_of("summary", _SUMMARY, allocators, few, pickers=[allocator_picker(connection)]),
         _timeline(connection, focus),
-        main_table("live", _LIVE, live, fewer, title=focus.title if focus else "", plots=[_PIE]),
+        live_table,
         table_of("roles", _ROLES, roles),
         table_of("leaks", _LEAKS, leaks, few),
         events,
@@ -179,15 +200,6 @@ VIEW = View(
     "Each allocator's peak, its use over time, what is live at any moment, and leaks",
     READS,
     _build,
-    (
-        "allocator",
-        "at",
-        "events",
-        "group_by",
-        "all_frames",
-        "show_name_regexes",
-        "hide_name_regexes",
-        "min_bytes",
-    ),
+    ("allocator", "events", "all_frames", *_LIVE_OPTIONS),
     sums_ranks=False,
 )

@@ -1,7 +1,6 @@
 """What is live at one moment, and what each step leaves behind."""
 
 from collections import defaultdict
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tracekit.errors import UsageError
@@ -78,21 +77,21 @@ def live_rows(blocks: list[Row], selection: Selection) -> tuple[list[Row], list[
 
 def leak_rows(connection: "Connection", focus: Focus) -> list[Row]:
     """A site leaks if most steps keep something of it, and the steps' ends rise with that."""
-    ends = [row["in_use_bytes"] or 0 for row in query(connection, "FROM step_ends")]
-    if len(ends) < 3 or 2 * sum(b > a for a, b in pairwise(ends)) < len(ends) - 1:
+    rises = [row["rise_bytes"] for row in query(connection, "FROM judged_steps")]
+    if len(rises) < 2 or 2 * sum(rise > 0 for rise in rises) < len(rises):
         return []
     kept, rows = query(connection, "FROM kept_by_steps ORDER BY ALL"), []
     add_lines(connection, focus.moment["rank"], kept)
     for site, found in by_key(kept, "site").items():
-        if 2 * (steps := len(by_key(found, "step"))) >= len(ends) - 1 and steps > 1:
+        if 2 * (steps := len(by_key(found, "step"))) >= len(rises) and steps > 1:
             # The first step also makes what is meant to last.
             first = min(row["step"] for row in found)
             later = [row for row in found if row["step"] != first]
             rows.append(
                 {"site": site or "(unknown)", "steps": steps, "count": total(found, "count")}
                 | {"total_bytes": total(found, "size_bytes"), "shape": later[-1]["shape"]}
-                | {"growth_bytes": total(later, "size_bytes") // (len(ends) - 2)}
+                | {"growth_bytes": total(later, "size_bytes") // (len(rises) - 1)}
             )
-    if not rows and all(b > a for a, b in pairwise(ends)):
-        rows = [{"site": "(unknown)", "growth_bytes": (ends[-1] - ends[0]) // (len(ends) - 1)}]
+    if not rows and min(rises) > 0:
+        rows = [{"site": "(unknown)", "growth_bytes": sum(rises) // len(rises)}]
     return sorted(rows, key=lambda row: -row["growth_bytes"])

@@ -1,6 +1,7 @@
 """`--view op`: host time, device time and memory by op type."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tracekit.results import FOR_PROGRAMS, Chart, Field, Picker, ResultTable
@@ -9,7 +10,7 @@ from tracekit.views.columns import order_columns, revealed, selected_fields, sor
 from tracekit.views.coverage import coverage_notes
 from tracekit.views.nodes import Node
 from tracekit.views.op_calls import calls_table, for_op_types
-from tracekit.views.op_groups import grouping, key_fields
+from tracekit.views.op_groups import grouping, idle_keys, key_fields
 from tracekit.views.selection import PIPELINE_OPTIONS, Selection
 from tracekit.views.showing import minimums, show_list
 from tracekit.views.trees import DESCRIPTION_FIELDS
@@ -47,10 +48,13 @@ _OPS = (
     Field("occurrences", "Occurrences", "count", FOR_PROGRAMS),
     *DESCRIPTION_FIELDS[:2],
 )
+_SPAN_BYTES = ("self_host_bytes", "self_device_bytes", "requested_bytes")
 _RUNTIME = (
     *(field for field in _HOST if field.name != "cumulative_self_share"),
     Field("total_device_ns", "Launched on device", "ns", 2),
+    *(field._replace(priority=FOR_PROGRAMS) for field in _OPS if field.name in _SPAN_BYTES),
 )
+_SHARES = {"self_share": "self_ns", "total_share": "total_ns", "device_share": "device_ns"}
 _TOTALS = (
     Field("host_ns", "Self host time, all threads", "ns"),
     Field("op_host_ns", "  in ops and annotations", "ns"),
@@ -104,12 +108,8 @@ def _completed(rows: list[Row]) -> list[Row]:
 
 
 def _add_shares(rows: list[Row], host_ns: int | None, device_ns: int | None) -> None:
-    for amount, share, whole in (
-        ("self_ns", "self_share", host_ns),
-        ("total_ns", "total_share", host_ns),
-        ("device_ns", "device_share", device_ns),
-    ):
-        so_far = 0
+    for share, amount in _SHARES.items():
+        so_far, whole = 0, device_ns if amount == "device_ns" else host_ns
         for row in rows:
             if whole and row.get(amount) is not None:
                 so_far += row[amount]
@@ -127,28 +127,28 @@ def _shown(rows: list[Row], selection: Selection) -> tuple[list[Row], list[str]]
     return [node.described() for node in shown], notes
 
 
-def _runtime_table(rows: list[Row], selection: Selection) -> ResultTable:
-    fields = (Field("name", "Call", "name"), *key_fields(selection), *_RUNTIME)
+def _runtime_table(rows: list[Row], selection: Selection, in_use: list[str]) -> ResultTable:
+    fields = (Field("name", "Call", "name"), *key_fields(selection), *revealed(_RUNTIME, in_use))
     title = "Runtime calls and other spans"
     return table_of("runtime", fields, rows, side_limit(selection), title=title)
 
 
-def _accounted_rows(connection: "Connection", selection: Selection) -> list[Row]:
+def _accounted_rows(connection: "Connection", selection: Selection) -> tuple[list[Row], list[str]]:
+    notes = items.account(connection, selection) + items.define_loose_memory(connection, selection)
     sql = grouping(connection, selection) | {"amounts": items.amounts(selection)}
-    run_queries(connection, "op", selection, all_types=not items.is_accounting(selection), **sql)
-    return _completed(query(connection, "FROM by_name"))
+    run_queries(connection, "op", selection, **sql)
+    return _completed(query(connection, "FROM by_name")), notes
 
 
 def op_rows(connection: "Connection", selection: Selection) -> list[Row]:
     """Each op type, runtime call and span. Device work with no op is in a row with no name."""
-    items.account(connection, selection)
-    return _accounted_rows(connection, selection)
+    return _accounted_rows(connection, selection)[0]
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:
     of_calls, selection = selection, for_op_types(selection)
     fields = (Field("name", "Op", "name", is_key=True), *key_fields(selection), *_OPS)
-    notes, rows = items.account(connection, selection), _accounted_rows(connection, selection)
+    rows, notes = _accounted_rows(connection, selection)
 
     # A trace with no ops, such as a compiler's, is summed by the names of its spans.
     roles = {row["role"] for row in rows if row["name"] is not None}
@@ -161,12 +161,16 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     elif ops and ("function" in roles or "op" not in roles):
         what = "functions" if "function" in roles else "plain spans, by name"
         notes.append(f"No framework ops were recorded, so the rows are {what}.")
+    notes += idle_keys(ops, selection)
     if selection.idle:
         run_queries(connection, "op_idle", selection)
         ops.append({"name": "[idle]", "role": "idle"} | query(connection, "FROM idle")[0])
         ops.sort(key=lambda row: (-(row["device_ns"] or 0), -(row["self_ns"] or 0)))
 
-    shown, filter_notes = _shown(sorted(ops, key=sort_key(fields, selection)), selection)
+    # Shares depend on which rows are shown, so their amounts stand in for them.
+    amount = _SHARES.get((selection.order_by or "").removeprefix("cumulative_"))
+    key = sort_key(fields, replace(selection, order_by=amount or selection.order_by))
+    shown, filter_notes = _shown(sorted(ops, key=key), selection)
     if selection.account_displayed_op_only:
         ops, runtime, rest = shown, [], []
     host_ns, device_ns = (_sum([*ops, *runtime, *rest], name) for name in ("self_ns", "device_ns"))
@@ -180,14 +184,17 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     }
     notes += filter_notes + (coverage_notes(connection, selection) if ops and device_ns else [])
     if selection.calls:
-        return [calls_table(connection, of_calls, shown)], notes
+        calls, call_notes = calls_table(connection, of_calls, shown)
+        return [calls], notes + call_notes
+    if span_bytes := [name for name in _SPAN_BYTES if any(row[name] for row in runtime)]:
+        notes.append("Some memory was allocated or freed outside ops. Its bytes are in `runtime`.")
     sought = [amount for amounts in minimums(selection) for amount in amounts]
     visible = revealed(
         selected_fields(fields, selection), order_columns(fields, selection) + sought
     )
     return [
         table_of("ops", visible, shown, selection.limit, plots=_PIES, pickers=_PICKERS),
-        _runtime_table(runtime, selection),
+        _runtime_table(runtime, selection, span_bytes),
         table_of("totals", _TOTALS, [totals], layout="record"),
     ], notes
 
@@ -195,7 +202,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
 VIEW = View(
     "op",
     "Calls, host time, device time and memory by op type",
-    (*items.READS, "memory_events", "stacks"),
+    (*items.READS, *items.MEMORY_READS, "stacks"),
     _build,
     (*PIPELINE_OPTIONS, "group_by", "calls", "idle", "all_frames"),
 )

@@ -8,7 +8,7 @@ from tracekit.results import FOR_PROGRAMS, Field, ResultTable
 from tracekit.views.columns import TFPROF_AMOUNTS, order_columns, selected_fields
 from tracekit.views.selection import Selection
 from tracekit.views.showing import minimums
-from tracekit.views.view import Row, create_table, fetch, run_queries
+from tracekit.views.view import Row, create_table, exists, fetch, run_queries
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -41,7 +41,9 @@ def for_op_types(selection: Selection) -> Selection:
     return replace(selection, order_by=None, select=(), **unset)
 
 
-def calls_table(connection: "Connection", selection: Selection, ops: list[Row]) -> ResultTable:
+def calls_table(
+    connection: "Connection", selection: Selection, ops: list[Row]
+) -> tuple[ResultTable, list[str]]:
     types = {"label": "VARCHAR", "is_compiled": "BOOLEAN"}
     create_table(connection, "shown_types", types, ((o["name"], o["self_ns"] is None) for o in ops))
     tests = [
@@ -54,4 +56,13 @@ def calls_table(connection: "Connection", selection: Selection, ops: list[Row]) 
         is_amount = any(f.name in columns and f.style in ("ns", "bytes", "large") for f in _FIELDS)
         summed = " + ".join(f"coalesce({column}, 0)" for column in columns)
         order = f"{summed} DESC, {order}" if is_amount else f"{columns[0]}, {order}"
-    return fetch(connection, "calls", selected_fields(_FIELDS, selection), order, selection.limit)
+    table = fetch(connection, "calls", selected_fields(_FIELDS, selection), order, selection.limit)
+    notes = []
+    if exists(connection, "summary_items"):
+        notes.append("A summary has no single calls, so --calls lists none of its rows.")
+    if ops and not table.rows:
+        if tests and exists(connection, "single_calls"):
+            notes.append("No call passes every filter. The minimums test each call by itself.")
+        elif not notes:
+            notes.append("No single calls of these ops were recorded.")
+    return table, notes

@@ -7,7 +7,7 @@ from tracekit.results import Field
 from tracekit.views.columns import did_you_mean, wants
 from tracekit.views.frames import Stacks
 from tracekit.views.selection import Selection
-from tracekit.views.view import create_table
+from tracekit.views.view import Row, create_table
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -24,6 +24,10 @@ _KEYS = {
     "step": (Field("step", "Step", "number", is_key=True), "step"),
     "rank": (Field("rank", "Rank", "number", is_key=True), "rank"),
     "thread": (Field("thread", "Thread", "text", is_key=True), "thread"),
+}
+_HOW = {
+    "stack": " With torch.profiler, pass with_stack=True.",
+    "shape": " With torch.profiler, pass record_shapes=True.",
 }
 # Device work goes with the thread of its op.
 _WITH_THREAD = """(
@@ -46,6 +50,15 @@ def _keys(selection: Selection) -> list[str]:
 
 def key_fields(selection: Selection) -> list[Field]:
     return [_KEYS[key][0] for key in _keys(selection)]
+
+
+def idle_keys(rows: list[Row], selection: Selection) -> list[str]:
+    """Notes on the keys that no row has."""
+    return [
+        f"No op has a recorded {key}, so --group-by {key} splits nothing.{_HOW.get(key, '')}"
+        for key in dict.fromkeys(selection.group_by)
+        if rows and all(row.get(_KEYS[key][0].name) in (None, "") for row in rows)
+    ]
 
 
 def _name_stacks(connection: "Connection", selection: Selection) -> None:

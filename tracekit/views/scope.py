@@ -6,7 +6,7 @@ from tracekit.views import items, trees
 from tracekit.views.coverage import coverage_notes
 from tracekit.views.nodes import Tree
 from tracekit.views.selection import PIPELINE_OPTIONS, Selection
-from tracekit.views.view import Result, Row, View, exists, run_queries
+from tracekit.views.view import Result, Row, View, exists, query, run_queries
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -47,6 +47,9 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         for label in _path(row):
             node = tree.child(node, label, label if node is tree.root else f"{node.name}/{label}")
         trees.count_calls(node, row)
+    notes += items.define_loose_memory(connection, selection)
+    for row in query(connection, "SELECT * EXCLUDE (calls) FROM loose_memory"):
+        tree.child(tree.root, "[memory]").add(row)
     table, filter_notes = trees.nodes_table(tree.root, selection)
     return [table], notes + filter_notes + coverage_notes(connection, selection)
 
@@ -54,7 +57,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
 VIEW = View(
     "scope",
     "A tree of name scopes, modules or NVTX ranges, with backward beside forward",
-    items.READS,
+    (*items.READS, *items.MEMORY_READS),
     _build,
     PIPELINE_OPTIONS,
     trees.TERMINAL_ROWS,

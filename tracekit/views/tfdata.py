@@ -132,7 +132,7 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     which = "slowest call" if selection.call == 1 else f"call {selection.call}, from the slowest,"
     drawn = next((row for row in found if selection.pipeline in (None, row["pipeline"])), None)
     few, title = side_limit(selection), drawn and f"The {which} of {drawn['pipeline']}"
-    shown: Row = {"title": title or "", "flame_column": "total_ns", "plots": [_GRAPH]}
+    shown: Row = {"title": title or "", "flame_columns": ("total_ns",), "plots": [_GRAPH]}
     return [
         main_table("bottlenecks", _BOTTLENECKS, found, selection, pickers=pickers),
         table_of("iterators", _ITERATORS, drawn["tree"] if drawn else [], **shown),

@@ -47,9 +47,11 @@ _FIELDS = (
     Field("self_device_bytes", "Self dev mem", "bytes", FOR_PROGRAMS),
     Field("total_device_bytes", "Total dev mem", "bytes", FOR_PROGRAMS),
     Field("flops", "Self float ops", "large", FOR_PROGRAMS),
+    Field("total_calls", "Total calls", "count", FOR_PROGRAMS),
     Field("total_occurrences", "Occurrences", "count", FOR_PROGRAMS),
     *DESCRIPTION_FIELDS,
 )
+_TOTAL_FOR = TOTAL_OF | {"total_share": "total_ns", "total_device_share": "total_device_ns"}
 
 
 def count_calls(node: Node, row: Row) -> None:
@@ -89,7 +91,7 @@ def _label_from(parent: Node, node: Node) -> str:
 def nodes_table(whole: Node, selection: Selection) -> tuple[ResultTable, list[str]]:
     fields, ordered_by = selected_fields(_FIELDS, selection), order_columns(_FIELDS, selection)
     if not whole.children:
-        return table_of("nodes", fields, [], flame_column="total_ns"), []
+        return table_of("nodes", fields, [], flame_columns=("total_ns",)), []
     nodes = [node for node, _ in walk(whole)]
     if not any("occurrences" in node.own for node in nodes):
         for node in nodes:
@@ -101,8 +103,9 @@ def nodes_table(whole: Node, selection: Selection) -> tuple[ResultTable, list[st
         {node: _row(node, root, whole) for node, _ in walk(root)},
         sort_key(_FIELDS, selection),
     )
-    totals = [TOTAL_OF.get(column, column) for column in ordered_by]
-    totals = [column for column in totals if column in TOTAL_OF.values() and column in rows[root]]
+    amounts = {f.name for f in _FIELDS if f.style not in ("name", "text") and not f.is_key}
+    named = [_TOTAL_FOR.get(column, column) for column in ordered_by if column in amounts]
+    totals = [column for column in named if column in TOTAL_OF.values() and column in rows[root]]
     usual = [c for c in ("total_device_ns", "total_ns", "total_params") if rows[root].get(c)]
     for node in rows:
         node.children.sort(key=lambda n: (key(rows[n]), [-rows[n][c] for c in usual], n.name))
@@ -117,9 +120,9 @@ def nodes_table(whole: Node, selection: Selection) -> tuple[ResultTable, list[st
     weights = {node: weight(row) for node, row in rows.items()}
     kept = _heaviest(root, weights, selection.limit or len(rows))
     shown = [rows[node] | {"depth": depth} for node, depth in walk(root) if node in kept]
-    filtered_by = [TOTAL_OF[amount] for amounts in minimums(selection) for amount in amounts]
-    flame = next((c for c in [*totals, "total_ns", *usual] if rows[root].get(c)), "total_ns")
+    filtered_by = [TOTAL_OF[amount] for summed in minimums(selection) for amount in summed]
+    flame = next((c for c in ["total_ns", *usual] if rows[root].get(c)), "total_ns")
     fields = revealed(fields, [*ordered_by, *filtered_by])
-    table = table_of("nodes", fields, shown, flame_column=flame, plots=_FLAMES)
+    table = table_of("nodes", fields, shown, flame_columns=(*named,) or (flame,), plots=_FLAMES)
     table.omitted_rows = len(rows) - len(shown)
     return table, notes

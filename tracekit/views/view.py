@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _BATCH_ROWS = 1 << 17
 Row = dict[str, Any]
 Result = tuple[list[ResultTable], list[str]]
-"""The tables, the main one first, and the notes."""
+"""The tables, in the order in which they are shown, and the notes."""
 
 
 @dataclass(frozen=True)
