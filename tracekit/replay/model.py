@@ -8,9 +8,11 @@ import numpy as np
 
 from tracekit.arrays import MISSING, NO_ROW, Array, follow
 from tracekit.memory_limit import expect, limit_bytes
+from tracekit.replay.device_waits import device_waits
 from tracekit.replay.events import Events, fetch_columns
 from tracekit.replay.graph import CUT, Graph, Times
-from tracekit.replay.waits import Link, Waits, find_waits
+from tracekit.replay.thread_waits import thread_waits
+from tracekit.replay.waits import Link, Waits
 from tracekit.schema import Activity, Kind
 from tracekit.store.opened import only_ranks
 from tracekit.views.groups import Call
@@ -80,10 +82,8 @@ class Model:
             names = ("syncs", "flows", "dataflow")
             syncs, flows, data = (fetch_columns(connection, f"replayed_{name}") for name in names)
             self.steps, self.events = steps, Events(connection, steps, offsets, flows)
-            self._waits, self._extra_times = (
-                find_waits(self.events, syncs, flows, data),
-                list[int](),
-            )
+        self._waits = device_waits(self.events, syncs) + thread_waits(self.events, flows, data)
+        self._extra_times: list[int] = []
         self._join_collectives(pod.calls)
         self.bounds = self.events.first[self.events.cuts]
         self.is_device_bound = False
