@@ -172,7 +172,10 @@ FormatOption = Annotated[
     ),
 ]
 TableOption = Annotated[
-    str | None, typer.Option("--table", metavar="NAME", help="Only this table. For csv: the first.")
+    str | None,
+    typer.Option(
+        "--table", metavar="NAME", help="Only this table. For csv: the one that the options act on."
+    ),
 ]
 OutputOption = Annotated[
     Path | None,
