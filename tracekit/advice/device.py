@@ -2,6 +2,7 @@
 
 from tracekit.advice.evidence import Advice, Evidence
 from tracekit.render.cells import duration, size
+from tracekit.store.opened import only_ranks
 from tracekit.views.kernel_rules import MATRIX_CLASSES
 from tracekit.views.typical import total
 
@@ -42,7 +43,8 @@ def _pageable_copies(evidence: Evidence) -> Advice | None:
 
 def _has_tensor_cores(evidence: Evidence) -> bool:
     """NVIDIA's have them from compute capability 7 on. A device that is not on record may."""
-    versions = [row["compute_capability"] or "" for row in evidence.rows("devices")]
+    with only_ranks(evidence.connection, [evidence.selection.rank], "devices"):
+        versions = [row["compute_capability"] or "" for row in evidence.rows("devices")]
     return not versions or any(
         not version.startswith(tuple(f"{n}." for n in range(7))) for version in versions
     )

@@ -1,6 +1,7 @@
 """`--view overview`: where a step's time goes, what limits it, and what to try."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tracekit.advice import LEAST_SHARE, Advice, Evidence, recommend
@@ -8,6 +9,7 @@ from tracekit.advice.evidence import pace_setting
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
 from tracekit.store.opened import only_ranks, options_for_run
+from tracekit.threads import thread_pool
 from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
 from tracekit.views.health import flaws
@@ -207,24 +209,28 @@ def _build(connection: "Connection", selection: Selection) -> Result:
     # A serving engine's phases differ too much for one mean. The one that takes longest leads.
     phases = by_key(typical_of(every), "phase").values()
     if not (typical := max(phases, key=lambda s: total(s, "dur_ns"), default=[])):
-        return _describe(connection, selection, None, not every and only_snapshots(connection))
+        return _describe(connection, selection, query(connection, _ENVIRONMENT_QUERY)[0], None)
     numbers = {step["step"] for step in typical}
     others = [
         s for s in of_all_ranks if selection.rank not in (None, s["rank"]) and s["step"] in numbers
     ]
     with only_ranks(connection, [pace_setting(typical)[0]["rank"]]):
-        evidence = Evidence(connection, every, typical, typical + others)
-        return _describe(connection, selection, evidence, False)
+        # numba loads while DuckDB works. Nothing else may define a kernel meanwhile.
+        with thread_pool(1) as pool:
+            pool.submit(import_module, "tracekit.advice.savings")
+            evidence = Evidence(connection, every, typical, typical + others)
+            (environment,) = query(connection, _ENVIRONMENT_QUERY)
+        return _describe(connection, selection, environment, evidence)
 
 
 def _describe(
-    connection: "Connection", selection: Selection, evidence: Evidence | None, is_snapshot: bool
+    connection: "Connection", selection: Selection, environment: Row, evidence: Evidence | None
 ) -> Result:
     from tracekit.store.session import stored_diagnostics
 
     every, typical = (evidence.every, evidence.typical) if evidence else ([], [])
+    is_snapshot = not evidence and only_snapshots(connection)
     notes = [_SNAPSHOT] if is_snapshot else step_notes(every)
-    (environment,) = query(connection, _ENVIRONMENT_QUERY)
     health = flaws(
         connection,
         stored_diagnostics(connection, selection.rank),

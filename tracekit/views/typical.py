@@ -111,7 +111,7 @@ def narrowed(steps: Sequence[Row]) -> Selection:
 
 
 def total(rows: Iterable[Row], column: str) -> int:
-    return sum(row.get(column) or 0 for row in rows)
+    return sum([row.get(column) or 0 for row in rows])
 
 
 def mean(rows: Sequence[Row], column: str) -> int | None:
