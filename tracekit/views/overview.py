@@ -215,9 +215,11 @@ def _build(connection: "Connection", selection: Selection) -> Result:
         s for s in of_all_ranks if selection.rank not in (None, s["rank"]) and s["step"] in numbers
     ]
     with only_ranks(connection, [pace_setting(typical)[0]["rank"]]):
-        # numba loads while DuckDB works. Nothing else may define a kernel meanwhile.
         with thread_pool(1) as pool:
-            pool.submit(import_module, "tracekit.advice.savings")
+            # Several ranks nearly always need a replay, so numba loads while DuckDB works.
+            # Nothing else may define a kernel meanwhile.
+            if len({step["rank"] for step in of_all_ranks}) > 1:
+                pool.submit(import_module, "tracekit.advice.savings")
             evidence = Evidence(connection, every, typical, typical + others)
             (environment,) = query(connection, _ENVIRONMENT_QUERY)
         return _describe(connection, selection, environment, evidence)
