@@ -1,5 +1,7 @@
 """What must hold for every real trace."""
 
+import os
+
 import pytest
 from support import FIXTURES, column, corpus, expected_for, findings, read_json, rows
 
@@ -25,6 +27,9 @@ SHARED = corpus(
     "public/nsys-csv/*trace*",
     "public/nvprof-text/*trace*",
 )
+# Planning every view's queries takes seconds for each trace, however small.
+VIEWED = SHARED if os.environ.get("TRACEKIT_TESTS_EXHAUSTIVE") else SHARED[::4]
+IN_EVERY_VIEW = {*OWN, *(trace.values[0] for trace in VIEWED)}
 WORK = "('kernel', 'memcpy', 'memset', 'graph')"
 PARTS = [f"{activity}_ns" for activity in ACTIVITIES]
 VIOLATIONS = {
@@ -52,9 +57,9 @@ VIOLATIONS = {
     "backward follows forward": """
         FROM events back JOIN events forth ON forth.rank = back.rank AND forth.id = back.forward_id
         WHERE forth.start_ns > back.start_ns OR forth.sequence_number <> back.sequence_number""",
-    "the path has no gap": """FROM critical_path WHERE step IS NOT NULL
-        QUALIFY lag(start_ns + dur_ns) OVER (PARTITION BY step ORDER BY start_ns) <> start_ns""",
 }
+GAPS_IN_THE_PATH = """FROM critical_path WHERE step IS NOT NULL
+    QUALIFY lag(start_ns + dur_ns) OVER (PARTITION BY step ORDER BY start_ns) <> start_ns"""
 
 
 @pytest.mark.parametrize("trace", [*OWN, *SHARED])
@@ -69,9 +74,15 @@ def test_invariants(trace, store):
     totals = {name: value or 0 for name, value in tables["totals"].row(0, named=True).items()}
     assert tables["ops"]["self_ns"].sum() + tables["runtime"]["self_ns"].sum() == totals["host_ns"]
     assert tables["ops"]["device_ns"].sum() + totals["device_without_op_ns"] == totals["device_ns"]
+    if trace in IN_EVERY_VIEW:
+        check_other_views(run, totals["device_ns"])
+
+
+def check_other_views(run, device_ns):
+    assert rows(run, GAPS_IN_THE_PATH) == []
     for view in ("scope", "graph"):
         for root in run.report(view, limit=1).tables["nodes"].to_dicts():
-            assert (root["total_device_ns"] or 0) == totals["device_ns"], view
+            assert (root["total_device_ns"] or 0) == device_ns, view
     overview = run.report("overview")
     assert overview.tables["breakdown"]["share"].sum() in (0, pytest.approx(1, abs=1e-3))
     assert overview.notes or not overview.tables["recommendations"].is_empty()
