@@ -77,11 +77,12 @@ def timeline_requests(store: Path) -> dict[str, Case]:
 
 
 def large(shared: Path, folder: Path, rounds: int) -> Rows:
-    """The 5 GB trace is timed once."""
+    """Each 5 GB job is timed once, between runs of the same job on 500 MB."""
     cases: dict[str, dict[str, Case]] = {}
     for size, copies in COPIES.items():
-        trace, store = tile(shared, shared / DDP, folder / "trace.json", copies), folder / size
-        with trace.open("rb") as plain, igzip.open(gz := folder / "trace.json.gz", "wb") as packed:
+        (inputs := folder / f"{copies} copies").mkdir()
+        trace, store = tile(shared, shared / DDP, inputs / "trace.json", copies), folder / size
+        with trace.open("rb") as plain, igzip.open(gz := inputs / "trace.json.gz", "wb") as packed:
             shutil.copyfileobj(plain, packed)
         own = cases[size] = {}
         for name, path in (("ingest, gzipped", gz), ("ingest", trace)):
@@ -99,8 +100,12 @@ def large(shared: Path, folder: Path, rounds: int) -> Rows:
                 folder / "small",
             ]
             subprocess.run([*warming, "--memory-limit", "1GB"], check=True, capture_output=True)
-        run_rounds(list(own.values()), rounds if size == "500 MB" else 1)
-        own |= timeline_requests(store)
+    for name, small in cases["500 MB"].items():  # the machine's speed drifts within minutes
+        run_rounds([small], rounds)
+        run_rounds([cases["5 GB"][name]], 1)
+        run_rounds([small], rounds)
+    for size, own in cases.items():
+        own |= timeline_requests(folder / size)
 
     page = Case(
         "",
