@@ -21,6 +21,7 @@ from tracekit.store.catalog import Catalog
 from tracekit.store.manifest import Manifest
 from tracekit.version import VERSION
 
+_Stored = tuple[Manifest, list[Diagnostic]]
 _log = logging.getLogger("tracekit")
 
 
@@ -73,15 +74,18 @@ def _twin(catalog: Catalog, key: str, request: Request) -> Manifest | None:
     return None
 
 
-def _reuse(catalog: Catalog, run: Manifest, request: Request) -> tuple[Manifest, list[Diagnostic]]:
+def _reuse(catalog: Catalog, run: Manifest, request: Request) -> _Stored | None:
+    """None if it was removed or replaced meanwhile."""
     from tracekit.store.session import open_session, stored_diagnostics
 
     with open_session(catalog, run, ["diagnostics"]) as connection:
         diagnostics = stored_diagnostics(connection)
     if request.strict:
         refuse_damage(diagnostics)
-    if run != catalog.runs()[-1]:
+    if [run] != catalog.runs()[-1:]:
         with suppress(StoreError), catalog.locked():  # a read-only store can still be reported on
+            if not catalog.holds(run):
+                return None
             run = catalog.make_latest(run)
     _log.info("these files are already stored, as the run %s", run.name)
     return run, diagnostics
@@ -89,7 +93,7 @@ def _reuse(catalog: Catalog, run: Manifest, request: Request) -> tuple[Manifest,
 
 def _build(
     catalog: Catalog, sources: list[Source], skipped: list[Diagnostic], key: str, request: Request
-) -> tuple[Manifest, list[Diagnostic]]:
+) -> _Stored:
     from tracekit.pipeline import Pipeline
     from tracekit.store.parquet import RunFiles
     from tracekit.store.pending import pending_run
@@ -147,14 +151,13 @@ def ingest(catalog: Catalog, request: Request) -> tuple[Manifest, list[str]]:
             refuse_damage(skipped)
         key = _content_key(sources, skipped, request)
         if (twin := _twin(catalog, key, request)) and not catalog.is_whole(twin):
-            _log.warning(
-                "the run %s, which holds these files, is damaged, so it is made again", twin.name
-            )
-            request, twin = replace(request, name=twin.name, replace=True), None
-        if twin:
-            run, diagnostics = _reuse(catalog, twin, request)
-        else:
-            run, diagnostics = _build(catalog, sources, skipped, key, request)
+            if catalog.holds(twin):  # else it has just gone, and its name may be another's
+                damaged = "the run %s, which holds these files, is damaged, so it is made again"
+                _log.warning(damaged, twin.name)
+                request = replace(request, name=twin.name, replace=True)
+            twin = None
+        reused = _reuse(catalog, twin, request) if twin else None
+        run, diagnostics = reused or _build(catalog, sources, skipped, key, request)
     if request.name not in (None, run.name):
         _log.warning(
             "the name %s is taken, so this run is %s. With --replace it would take the name.",

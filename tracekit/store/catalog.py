@@ -12,7 +12,7 @@ from tracekit.cluster import Cluster
 from tracekit.errors import StoreError
 from tracekit.places import driver_errors_as_os_errors, is_url, place, remove_tree
 from tracekit.schema import FORMAT_VERSION
-from tracekit.store.manifest import MANIFEST, Manifest, replace_text
+from tracekit.store.manifest import MANIFEST, Manifest, part_files, replace_text
 from tracekit.store.views_sql import init_script
 
 _MARKER, _INIT = "store.json", "init.sql"
@@ -85,12 +85,14 @@ class Catalog:
     def folder(self, run: Manifest) -> Path:
         return self.runs_folder / run.id
 
+    def holds(self, run: Manifest) -> bool:
+        """A removal takes the manifest first."""
+        return (self.folder(run) / MANIFEST).exists()
+
     def is_whole(self, run: Manifest) -> bool:
         """As far as its files' sizes show."""
         with suppress(OSError):
-            return run.size_bytes == sum(
-                p.stat().st_size for p in self.folder(run).glob("*/*.parquet")
-            )
+            return run.size_bytes == sum(p.stat().st_size for p in part_files(self.folder(run)))
         return False
 
     def run_folders(self) -> list[Path]:
@@ -101,8 +103,16 @@ class Catalog:
 
     def all_manifests(self) -> list[Manifest]:
         """Oldest first, with any that a replacement has not yet removed."""
+        folders = self.run_folders() if self.exists() else []
+        if len(found := self._manifests_in(folders)) < len(folders):
+            # One may have been replaced just now, by a run that was unfinished when it was tried.
+            known = {run.id for run in found}
+            found += self._manifests_in([f for f in self.run_folders() if f.name not in known])
+        return sorted(found, key=lambda run: (run.sequence, run.id))
+
+    def _manifests_in(self, folders: list[Path]) -> list[Manifest]:
         found = []
-        for folder in self.run_folders() if self.exists() else ():
+        for folder in folders:
             try:
                 found.append(Manifest.read(folder))
             except FileNotFoundError:
@@ -112,7 +122,7 @@ class Catalog:
                     self._unreadable.add(folder.name)
                     advice = "so its run is left out. Restore it, or delete its folder."
                     _log.warning("%s cannot be read, %s", folder / MANIFEST, advice)
-        return sorted(found, key=lambda run: (run.sequence, run.id))
+        return found
 
     def runs(self) -> list[Manifest]:
         """Oldest first. Mends `init.sql` if it is stale."""

@@ -1,11 +1,12 @@
 """What the store knows of a run without opening its tables."""
 
+import glob
 import json
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Self
 
-from tracekit.places import replace_bytes
+from tracekit.places import is_url, replace_bytes
 
 MANIFEST = "manifest.json"
 
@@ -33,6 +34,15 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         replace_text(folder / MANIFEST, json.dumps(asdict(self), indent=1) + "\n")
+
+
+def part_files(folder: Path) -> list[Path]:
+    """A run's Parquet files."""
+    pattern = "*/*.parquet"
+    if is_url(folder):
+        return list(folder.glob(pattern))
+    # `Path.glob` fails if a folder goes while it looks, as that of a finished ingest's work does.
+    return [folder / name for name in glob.glob(pattern, root_dir=folder)]
 
 
 def part_prefix(rank: int) -> str:

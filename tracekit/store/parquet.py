@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from tracekit.places import make_folder
 from tracekit.schema import TABLES, Column
+from tracekit.store.manifest import part_files
 
 ROW_GROUP_ROWS = 122_880  # DuckDB's unit of work
 
@@ -91,7 +92,7 @@ class RunFiles:
     def complete(self, rank_parts: int) -> tuple[int, int]:
         """Give every table a file, as a glob must match something. Returns bytes and files."""
         # An ingest that was killed may have left half of an empty one.
-        parts = [path for path in self._folder.glob("*/*.parquet") if path.stem != "empty"]
+        parts = [path for path in part_files(self._folder) if path.stem != "empty"]
         if sum(path.name.startswith("rank") for path in parts) != rank_parts:
             raise OSError("some of the new run's files were removed while it was written")
         for table in TABLES.keys() - {path.parent.name for path in parts}:

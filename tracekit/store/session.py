@@ -16,7 +16,7 @@ from tracekit.memory_limit import limited
 from tracekit.places import filesystem, is_url
 from tracekit.schema import TABLES
 from tracekit.store.catalog import Catalog
-from tracekit.store.manifest import MANIFEST, Manifest
+from tracekit.store.manifest import Manifest, part_files
 from tracekit.store.opened import OpenedRun, opened
 from tracekit.store.views_sql import all_runs_views, run_views, set_root
 
@@ -39,7 +39,7 @@ def _damaged(run: Manifest, cause: str) -> StoreError:
 
 def _files_of(catalog: Catalog, run: Manifest) -> list[Path]:
     """If some are missing, a query would quietly sum the rest."""
-    if len(files := list(catalog.folder(run).glob("*/*.parquet"))) < run.part_count:
+    if len(files := part_files(catalog.folder(run))) < run.part_count:
         raise _damaged(run, f"it has {len(files):,} of its {run.part_count:,} files")
     return files
 
@@ -78,8 +78,7 @@ def open_session(
                 connection, catalog, run_views(run, tables) + (all_runs_views(runs) if runs else [])
             )
             yield connection
-        # A removal takes the manifest first.
-        for gone in (r for r in runs or [run] if not (catalog.folder(r) / MANIFEST).exists()):
+        for gone in (r for r in runs or [run] if not catalog.holds(r)):
             raise _damaged(gone, "it went while it was read")
     except (QueryError, OSError) as error:
         if not isinstance(error.__cause__, _NOT_THE_FILES):
