@@ -20,6 +20,7 @@ def test_two_nodes_give_the_same_tables_though_a_worker_is_killed(store, monkeyp
     from ray.cluster_utils import Cluster
 
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or the other tests starve its workers
     local, node = store.ingest(GROUPS), {"num_cpus": 1, "object_store_memory": 80 << 20}
     cluster = Cluster(True, head_node_args={**node, "include_dashboard": False})
     try:
