@@ -28,8 +28,9 @@ SHARED = corpus(
     "public/nvprof-text/*trace*",
 )
 # Planning every view's queries takes seconds for each trace, however small.
-VIEWED = SHARED if os.environ.get("TRACEKIT_TESTS_EXHAUSTIVE") else SHARED[::4]
-IN_EVERY_VIEW = {*OWN, *(trace.values[0] for trace in VIEWED)}
+EXHAUSTIVE = bool(os.environ.get("TRACEKIT_TESTS_EXHAUSTIVE"))
+ONE_OF_EACH_KIND = {(path.parent, path.suffix): path for path in OWN}.values()
+SAMPLE = {*ONE_OF_EACH_KIND, *(trace.values[0] for trace in SHARED[::4])}
 WORK = "('kernel', 'memcpy', 'memset', 'graph')"
 PARTS = [f"{activity}_ns" for activity in ACTIVITIES]
 VIOLATIONS = {
@@ -74,7 +75,7 @@ def test_invariants(trace, store):
     totals = {name: value or 0 for name, value in tables["totals"].row(0, named=True).items()}
     assert tables["ops"]["self_ns"].sum() + tables["runtime"]["self_ns"].sum() == totals["host_ns"]
     assert tables["ops"]["device_ns"].sum() + totals["device_without_op_ns"] == totals["device_ns"]
-    if trace in IN_EVERY_VIEW:
+    if EXHAUSTIVE or trace in SAMPLE:
         check_other_views(run, totals["device_ns"])
 
 
