@@ -20,6 +20,10 @@ class Group(NamedTuple):
     name: str
     ranks: tuple[int, ...]
 
+    def __hash__(self) -> int:
+        """Each call hashes its group, so hashing all the ranks would cost their square."""
+        return hash((self.name, self.ranks[:2]))
+
 
 @dataclass(eq=False, slots=True)
 class Call:
@@ -167,8 +171,9 @@ def infer_groups(
 ) -> bool:
     """A thread or stream serves one group, so its calls vote. Returns whether any was guessed."""
     unknown = [call for call in calls if call.group is None]
+    widest = {rank: max(own, key=lambda group: len(group.ranks)) for rank, own in choices.items()}
     for call in unknown:
-        call.group = max(choices[call.rank], key=lambda group: len(group.ranks))
+        call.group = widest[call.rank]
     is_open = {rank for rank, groups in choices.items() if len({g.ranks for g in groups}) > 1}
     unknown = [call for call in unknown if call.type not in ("send", "recv")]
     if not any(call.rank in is_open for call in unknown) or len(choices) == 1:

@@ -88,6 +88,7 @@ def _by_name(name: str) -> tuple[str | None, str | None, bool | None]:
     return kind, precision, uses
 
 
+@cache
 def class_of_op(op: str) -> str | None:
     """For an op that multiplies matrices."""
     return _first(_OP_CLASSES, op)

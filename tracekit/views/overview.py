@@ -1,6 +1,7 @@
 """`--view overview`: where a step's time goes, what limits it, and what to try."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ from tracekit.advice import LEAST_SHARE, Advice, Evidence, recommend
 from tracekit.advice.evidence import pace_setting
 from tracekit.render.cells import duration
 from tracekit.results import FOR_PROGRAMS, Chart, Field, ResultTable
-from tracekit.store.opened import only_ranks, options_for_run
+from tracekit.store.opened import only_ranks, opened, options_for_run
 from tracekit.threads import thread_pool
 from tracekit.views import allocators, critical_path, op, pod, steps, tfdata
 from tracekit.views.columns import main_table
@@ -204,25 +205,35 @@ def _graph(every: Sequence[Row]) -> ResultTable:
 
 
 def _build(connection: "Connection", selection: Selection) -> Result:
+    with ExitStack() as narrowed:
+        with thread_pool(1) as pool:
+            # Several ranks nearly always need a replay, so numba loads while DuckDB works.
+            # Nothing else may define a kernel meanwhile.
+            if len(opened.get().run.ranks) > 1:
+                pool.submit(import_module, "tracekit.advice.savings")
+            every, typical, others = _steps_to_describe(connection, selection)
+            evidence = None
+            if typical:
+                narrowed.enter_context(only_ranks(connection, [pace_setting(typical)[0]["rank"]]))
+                evidence = Evidence(connection, every, typical, typical + others)
+            (environment,) = query(connection, _ENVIRONMENT_QUERY)
+        return _describe(connection, selection, environment, evidence)
+
+
+def _steps_to_describe(
+    connection: "Connection", selection: Selection
+) -> tuple[list[Row], list[Row], list[Row]]:
+    """The selected steps, the typical ones among them, and those on the ranks not selected."""
     of_all_ranks = load_steps(connection, Selection(step=selection.step))
     every = [step for step in of_all_ranks if selection.rank in (None, step["rank"])]
     # A serving engine's phases differ too much for one mean. The one that takes longest leads.
     phases = by_key(typical_of(every), "phase").values()
-    if not (typical := max(phases, key=lambda s: total(s, "dur_ns"), default=[])):
-        return _describe(connection, selection, query(connection, _ENVIRONMENT_QUERY)[0], None)
+    typical = max(phases, key=lambda s: total(s, "dur_ns"), default=[])
     numbers = {step["step"] for step in typical}
     others = [
         s for s in of_all_ranks if selection.rank not in (None, s["rank"]) and s["step"] in numbers
     ]
-    with only_ranks(connection, [pace_setting(typical)[0]["rank"]]):
-        with thread_pool(1) as pool:
-            # Several ranks nearly always need a replay, so numba loads while DuckDB works.
-            # Nothing else may define a kernel meanwhile.
-            if len({step["rank"] for step in of_all_ranks}) > 1:
-                pool.submit(import_module, "tracekit.advice.savings")
-            evidence = Evidence(connection, every, typical, typical + others)
-            (environment,) = query(connection, _ENVIRONMENT_QUERY)
-        return _describe(connection, selection, environment, evidence)
+    return every, typical, others
 
 
 def _describe(

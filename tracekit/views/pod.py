@@ -143,7 +143,9 @@ def straggler_rows(connection: "Connection", calls: Sequence[Call], steps: list[
     """`steps` are those of the ranks that wait. Only the worst straggler's events are read."""
     caused: Counter[int] = Counter()
     for call in calls:
-        caused.update({rank: round(ns) for rank, ns in call.blame.items() if rank != call.rank})
+        for rank, ns in call.blame.items():
+            if rank != call.rank:
+                caused[rank] += round(ns)
     of_rank, rows = by_key(steps, "rank"), list[Row]()
     for rank, time in (+caused).most_common():
         others = len(steps) - len(of_rank.get(rank, ()))
