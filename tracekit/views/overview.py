@@ -29,7 +29,7 @@ from tracekit.views.typical import (
     total,
     typical_of,
 )
-from tracekit.views.view import Result, Row, View, query, table_of
+from tracekit.views.view import Result, Row, View, exists, query, table_of
 
 if TYPE_CHECKING:
     from tracekit.engine import Connection
@@ -207,9 +207,9 @@ def _graph(every: Sequence[Row]) -> ResultTable:
 def _build(connection: "Connection", selection: Selection) -> Result:
     with ExitStack() as narrowed:
         with thread_pool(1) as pool:
-            # Several ranks nearly always need a replay, so numba loads while DuckDB works.
+            # Several ranks' events nearly always need a replay, so numba loads while DuckDB works.
             # Nothing else may define a kernel meanwhile.
-            if len(opened.get().run.ranks) > 1:
+            if len(opened.get().run.ranks) > 1 and exists(connection, "events"):
                 pool.submit(import_module, "tracekit.advice.savings")
             every, typical, others = _steps_to_describe(connection, selection)
             evidence = None
