@@ -17,7 +17,7 @@ FROM (SELECT other_kind, label, sum(dur_ns) AS time_ns FROM counted GROUP BY ALL
 WHERE other_kind IS NOT NULL
 GROUP BY other_kind;
 
-CREATE TEMP VIEW view_steps AS
+CREATE TEMP TABLE view_steps AS
 SELECT step, sum(time_ns) AS dur_ns, arg_max(activity, (time_ns, activity)) AS bound_by,
     max(time_ns) / sum(time_ns) AS share, $by_activity
 FROM (
@@ -56,12 +56,21 @@ CREATE TEMP VIEW view_over_time AS
 WITH extent AS (
     SELECT min(start_ns) AS low, (max(start_ns + dur_ns) - low) // 200 + 1 AS width FROM view_path
 ),
-cut AS (
+-- Of the pieces that begin and end in the same two stretches, at most one crosses a border.
+summed AS (
     SELECT
-        activity, start_ns AS begin, start_ns + dur_ns AS until, width,
-        unnest(range(start_ns - (start_ns - low) % width, start_ns + dur_ns, width)) AS stretch
+        activity, low, width, (start_ns - low) // width AS first,
+        (start_ns + dur_ns - 1 - low) // width AS last,
+        min(start_ns) AS begin, max(start_ns + dur_ns) AS until, sum(dur_ns) AS total_ns
     FROM view_path, extent
-)
+    GROUP BY ALL
+),
+cut AS (SELECT *, low + width * unnest(range(first, last + 1)) AS stretch FROM summed)
 SELECT stretch AS start_ns, $by_activity
-FROM (SELECT *, least(until, stretch + width) - greatest(begin, stretch) AS time_ns FROM cut)
+FROM (
+    SELECT
+        activity, stretch,
+        if(first = last, total_ns, least(until, stretch + width) - greatest(begin, stretch)) AS time_ns
+    FROM cut
+)
 GROUP BY stretch;

@@ -1,7 +1,9 @@
 -- A run as the records of a Chrome trace. `threads` numbers its pids and tids, and `overflow` has the
 -- events that would not nest on their track's first thread. Times are on one clock.
 
-CREATE TEMP MACRO micros(ns) AS (ns::DECIMAL(38, 0) * 0.001)::VARCHAR;
+-- A decimal of 64 bits is several times as quick.
+CREATE TEMP MACRO micros(ns) AS if(ns BETWEEN -100_000_000_000_000 AND 100_000_000_000_000,
+    (ns::DECIMAL(15, 0) * 0.001)::VARCHAR, (ns::DECIMAL(38, 0) * 0.001)::VARCHAR);
 
 CREATE TEMP MACRO json_head(ph, name, category, pid, tid, start) AS concat(
     '{"ph":"', ph, '","name":', to_json(coalesce(name, '')), ',"cat":' || to_json(category),

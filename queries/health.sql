@@ -16,6 +16,7 @@ recorded AS (
         arg_min({step: step, dur_ns: dur_ns}, start_ns) FILTER (meaning = 'graph_launch') AS launch
     FROM events
     WHERE kind IN ('python', 'meta', 'api') AND $selected_rank
+        AND (kind = 'python' OR meaning IN ('profiler_overhead', 'graph_launch'))
 )
 SELECT
     frames, overhead_ns, (SELECT sum(step_ns) FROM own_steps) AS time_ns,

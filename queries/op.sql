@@ -1,5 +1,31 @@
 -- The op view. $keys are the columns of --group-by, $source the items that have them.
 
+-- This has the sums of `all_items` by type and name. To sum first, and only then tell ops from
+-- device work as `event_items` does, takes half the time.
+CREATE TEMP VIEW summed_items AS
+WITH sums AS (
+    SELECT
+        kind, activity, name, op_type, counted, replays_call, count(*) AS events,
+        count(dur_ns) AS timed, sum(COLUMNS('^((dur|self|total_device)_ns|flops)$')),
+        sum(COLUMNS('^((self|total)_(host|device)|requested|peak|residual|output)_bytes$'))
+    FROM events
+    WHERE $selected
+    GROUP BY ALL
+)
+SELECT
+    role, kind, name, op_type, replays_call,
+    counted::INTEGER * events AS calls, counted::INTEGER * timed AS timed_calls,
+    if(role = 'device', NULL, self_ns) AS self_ns,
+    if(role = 'device', dur_ns, NULL) AS device_ns,
+    if(counted AND role <> 'device', dur_ns, NULL) AS total_ns,
+    if(counted, COLUMNS('^total_'), NULL),
+    self_host_bytes, self_device_bytes, requested_bytes, peak_bytes, residual_bytes, output_bytes,
+    flops
+FROM (SELECT *, role_of(kind, activity) AS role FROM sums)
+WHERE role IS NOT NULL
+UNION ALL BY NAME FROM summary_items
+UNION ALL BY NAME FROM node_items;
+
 CREATE TEMP TABLE by_name AS
 SELECT
     -- Device work has its op's type.

@@ -31,7 +31,7 @@ END;
 CREATE OR REPLACE TEMP VIEW replayed_messages AS
 SELECT event_key(rank, event_id) AS key, (type = 'send')::BIGINT AS is_send,
     coalesce(wait_ns, 0) AS wait_ns
-FROM $calls WHERE type IN ('send', 'recv') AND $chosen;
+FROM $calls WHERE type IN ('send', 'recv') AND $of_calls;
 
 -- Events that are not replayed, but say what a thread did while it paused.
 CREATE OR REPLACE TEMP VIEW replayed_hints AS

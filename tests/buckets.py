@@ -1,19 +1,31 @@
 """Runs SeaweedFS, a real S3 server, on loopback."""
 
+import itertools
 import json
+import os
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 from support import program
 
 
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
 def free_ports(count):
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in sockets]
+    """Return ports below those that the system hands out, and apart from other test workers'.
+
+    The server opens its ports over seconds. Until then, any outgoing connection could take one
+    that the system had picked.
+    """
+    first = 20_000 + os.getpid() % 600 * 20
+    return list(itertools.islice(filter(is_free, itertools.count(first)), count))
 
 
 @contextmanager
@@ -33,7 +45,8 @@ def s3_server(folder):
     command += ["-s3.port.iceberg=0", *(f"-{n}={p}" for n, p in zip(names, ports, strict=True))]
     with (
         pytest.MonkeyPatch.context() as patch,
-        subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server,
+        (log := folder / "server.log").open("wb") as output,
+        subprocess.Popen(command, cwd=folder, stderr=output) as server,
     ):
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports[0]}")
         patch.setenv("AWS_ACCESS_KEY_ID", "key")
@@ -42,7 +55,7 @@ def s3_server(folder):
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         try:
             for _ in range(3000):
-                assert server.poll() is None, "SeaweedFS stopped as it started"
+                assert server.poll() is None, f"SeaweedFS stopped: {log.read_text()[-2000:]}"
                 with suppress(OSError), socket.create_connection(("127.0.0.1", ports[0])):
                     break
                 time.sleep(0.1)

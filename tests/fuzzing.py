@@ -16,14 +16,17 @@ import traceback
 import zipfile
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import made_up_rocprof
 import perfetto_traces
 import scanning
 import zstandard
+from databases import Export
 from made_up_archives import tar_of, zip_of
 from made_up_ncu import METRICS, details_page, launch, measured, raw_page
 from support import CORPUS, FIXTURES, document, op, read_bytes
+from tracekit.ingest.captures import sqlite
 
 from tracekit.analysis.names import name_rules
 from tracekit.base.errors import InputError, Unreadable
@@ -42,6 +45,7 @@ PATTERNS = {
     "snapshot": [],
     "archive": [],
     "ncu": [],
+    "database": [],
     "rocprof": [],
     "perfetto": [],
     "text": [
@@ -89,9 +93,22 @@ def ncu_pages():
     return [*pages, b"".join(pages), pages[0].replace(b'"ID"', b'"Invocations"')]
 
 
+def databases():
+    found = []
+    for launches in (3, 200):  # the second has tables of several pages
+        export = Export()
+        for n in range(launches):
+            export.launch(f"gemm{n % 9}", 1000 * n, n + 1, gridX=n, blockX=32)
+            export.nvtx(f"step {n}" if n % 4 else "aten::mm, seq = 3", 1000 * n, 1000 * n + 900)
+            export.device("MEMCPY", 1000 * n + 200, 1000 * n + 300, n + 1, bytes=n, copyKind=1)
+        with tempfile.TemporaryDirectory() as folder:
+            found.append(export.save(Path(folder, "report.sqlite")).read_bytes())
+    return found
+
+
 @cache
 def seeds(family):
-    if made_up := {"archive": archives, "ncu": ncu_pages}.get(family):
+    if made_up := {"archive": archives, "ncu": ncu_pages, "database": databases}.get(family):
         return made_up()
     if family == "rocprof":
         return made_up_rocprof.every_file()
@@ -124,6 +141,15 @@ def mutant(data, chance):
     return bytes(data)
 
 
+def overwritten(data, chance):
+    """Change bytes that are in use, and move none, as that would break every later page."""
+    data = bytearray(data)
+    used = [at for at, byte in enumerate(data) if byte]
+    for at in chance.sample(used, chance.choice([1, 1, 2, 4])):
+        data[at] = chance.randrange(256)
+    return bytes(data)
+
+
 def unpack(path):
     """Whether the archive has a trace. Its members' readers have families of their own."""
     try:
@@ -134,6 +160,7 @@ def unpack(path):
         return False
 
 
+@mock.patch.object(sqlite, "PAGES_ABOVE_BYTES", 0)
 def read(path):
     """Whether it was read."""
     try:
@@ -157,8 +184,9 @@ def read(path):
 def cases(family, seed, path):
     """Writes one case after another to the path."""
     chance = random.Random(f"{family}{seed}")
+    damaged = overwritten if family == "database" else mutant
     for number in itertools.count():
-        path.write_bytes(mutant(chance.choice(seeds(family)), chance))
+        path.write_bytes(damaged(chance.choice(seeds(family)), chance))
         yield number
 
 

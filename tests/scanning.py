@@ -6,9 +6,11 @@ NUMBA_BOUNDSCHECK=1 python tests/scanning.py ROUNDS [SEED]
 import io
 import json
 import random
+from unittest import mock
 
-from tracekit.ingest.chrome.chunks import scan_stream
+from tracekit.ingest.chrome import chunks
 from tracekit.ingest.chrome.collect import collect
+from tracekit.ingest.chrome.places import NO_ROOM, PAUSED, ROWS
 
 from tracekit.base.diagnostics import Findings
 from tracekit.columns.arrays import MISSING
@@ -22,6 +24,9 @@ SEED_EVENTS = [
     {"name": "[memory]", "args": {"Bytes": -4, "Addr": 9, "b": True}, "ph": "i", "s": "t", "ts": 3},
     {"ph": "f", "id": "0x1f", "bp": "e", "ts": "4", "name": 'a "quoted"\\ name\n', "args": None},
     {"ph": "M", "name": "process_name", "pid": 2**64, "args": {"name": "}, {\"ph\": "}},
+    {"ph": "X", "name": "mm", "pid": 1, "ts": 12.5, "dur": 3, "args": {"correlation": 7, "a": [1]}},
+    {"ph": "X", "name": "mm", "pid": 1, "ts": 13, "dur": 0.5, "args": {"correlation": 81, "a": []}},
+    {"ph": "C", "name": "[memory]", "ts": 4, "id": 3, "args": {"Bytes": 5, "Ev Idx": None}},
 ]  # fmt: skip
 SPLINTERS = [
     *(bytes([b]) for b in b'{}[]",:\\ \n\0\xff\xc3-.eu0'),
@@ -35,7 +40,7 @@ SPLINTERS = [
 def scan(text, chunk_bytes=1 << 16, jobs=1):
     """Each part's records as dictionaries, and the findings."""
     strings, findings = Strings(), Findings()
-    scans = scan_stream(Stream(io.BytesIO(text).readinto), jobs, chunk_bytes)
+    scans = chunks.scan_stream(Stream(io.BytesIO(text).readinto), jobs, chunk_bytes)
 
     def value(field, number):
         if field in TEXT_FIELDS or (field == "id" and MISSING < number < 0):
@@ -54,6 +59,16 @@ def scan(text, chunk_bytes=1 << 16, jobs=1):
         for part, table in collect(scans, strings, findings).items()
     }
     return records, [(row.code, row.count, row.first_offset) for row in findings.rows(None)]
+
+
+def scan_by_repairing(text):
+    """The same, with no help from the plain scanner."""
+
+    def hand_over(data, end, work, templates, number_at, rows, progress):
+        return NO_ROOM if progress[ROWS] == len(rows) else PAUSED
+
+    with mock.patch.object(chunks, "scan_plain", hand_over):
+        return scan(text)
 
 
 def mutant(chance):
@@ -84,7 +99,7 @@ def check(text, chunk_bytes, jobs):
     records, findings = whole = scan(text)
     for record in (record for part in records.values() for record in part):
         json.loads(record.get("args") or "0", parse_constant=reject)
-    assert scan(text, chunk_bytes, jobs) == whole
+    assert scan(text, chunk_bytes, jobs) == whole == scan_by_repairing(text)
     if not findings:  # then it is valid JSON
         decoder, rest = json.JSONDecoder(parse_constant=reject), text.decode().strip()
         while rest:

@@ -7,6 +7,7 @@ from tracekit.api import Run, Store, load
 from tracekit.base.errors import InputError, QueryError, StoreError, TracekitError, UsageError
 from tracekit.base.op_costs import OpCall, OpCost
 from tracekit.base.version import VERSION as __version__
+from tracekit.precompiling import compile_kernels
 from tracekit.reports.report import Report
 from tracekit.training import trace_handler
 from tracekit.views.plug_ins import ViewContext
@@ -24,6 +25,7 @@ __all__ = [
     "UsageError",
     "ViewContext",
     "__version__",
+    "compile_kernels",
     "load",
     "trace_handler",
 ]

@@ -50,6 +50,8 @@ def to_batch(table: Any, integers: Sequence[str], texts: Sequence[str]) -> Batch
 class Tables:
     """Any table or column may be absent: exports differ by version and by what was recorded."""
 
+    jobs = 1
+
     def columns(self, table: str) -> set[str]:
         raise NotImplementedError
 

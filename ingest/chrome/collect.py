@@ -6,11 +6,10 @@ import numpy as np
 
 from tracekit.base.diagnostics import Findings
 from tracekit.columns.arrays import MISSING, Array, Columns
-from tracekit.columns.kernels.interning import NO_TEXT
 from tracekit.columns.strings import Strings
 from tracekit.runtime.growing import GrowingColumns
 
-from . import scanner
+from . import places
 from .chunks import PARTS, Scan
 
 _TEXT_FIELDS = ("name", "category", "pid", "tid", "args")
@@ -33,6 +32,15 @@ def _in_file_terms(columns: Columns, text_ids: Array, offset: int) -> Columns:
     return converted
 
 
+def _ids_in_file(scan: Scan, strings: Strings) -> Array:
+    """Add the strings that are new since its thread's last scan, and return the ids of all."""
+    own = scan.vocabulary
+    if scan.string_count > len(own.ids_in_file):
+        offsets = own.table.offsets[len(own.ids_in_file) : scan.string_count + 1]
+        own.ids_in_file = np.append(own.ids_in_file, strings.add_packed(own.table.text, offsets))
+    return own.ids_in_file
+
+
 def empty_parts() -> dict[str, GrowingColumns]:
     """Return each part with its columns, and no rows."""
     parts = {part: GrowingColumns() for part in PARTS}
@@ -45,7 +53,7 @@ def empty_parts() -> dict[str, GrowingColumns]:
 def collect(scans: Iterable[Scan], strings: Strings, findings: Findings) -> dict[str, Columns]:
     parts, open_documents = empty_parts(), 0
     for scan in scans:
-        text_ids = np.insert(strings.add_packed(scan.text, scan.text_offsets[1:]), 0, NO_TEXT)
+        text_ids = _ids_in_file(scan, strings)
         for part, columns in scan.parts.items():
             parts[part].append(_in_file_terms(columns, text_ids, scan.offset))
         for code, count, offset in scan.faults:
@@ -55,11 +63,11 @@ def collect(scans: Iterable[Scan], strings: Strings, findings: Findings) -> dict
     end = scan.offset + scan.consumed
     if open_documents < 0 and "missing_beginning" not in findings:
         findings.add("missing_beginning", offset=0)
-    ends_open = scan.state.place != scanner.OUTSIDE
+    ends_open = scan.state.place != places.OUTSIDE
     if open_documents > 0 and (ends_open or "missing_ending" not in findings):
         findings.add("missing_ending", offset=end)
-    elif scan.state.place == scanner.IN_EVENTS:
+    elif scan.state.place == places.IN_EVENTS:
         findings.add("open_list", offset=end)  # the format allows it
-    elif scan.state == (scanner.IN_MEMBERS, scanner.AFTER_COMMA):
+    elif scan.state == (places.IN_MEMBERS, places.AFTER_COMMA):
         findings.add("stray_comma", offset=end)
     return {part: growing.finish() for part, growing in parts.items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.columns.arrays import MISSING, Array, Bytes
 from tracekit.columns.kernels.ascii import CLOSE_BRACE, LOWER_E, OPEN_BRACE, OPEN_BRACKET
-from tracekit.columns.kernels.bytewise import byte_at, copy_bytes, put_byte, short_word, word_of
+from tracekit.columns.kernels.bytewise import copy_bytes, short_word, word_of
 from tracekit.columns.kernels.interning import (
     NO_TEXT,
     InternTable,
@@ -26,6 +26,7 @@ from tracekit.columns.kernels.json_values import (
     put_comma,
     read_key,
 )
+from tracekit.columns.kernels.primitives import byte_at, put_byte
 
 # Ids that differ in every event are lifted out of `args`, so that the rest of it repeats.
 ID_ARGS = {
@@ -53,7 +54,7 @@ _OWN_FIELDS = ("phase", "name", "category", "pid", "tid", "args", "enclosed", "o
 FIELDS = (*_OWN_FIELDS, "id", "start", "dur", *dict.fromkeys(_LIFTED.values()))
 PHASE, NAME, CATEGORY, PID, TID, ARGS, ENCLOSED, OFFSET, ID, START, DUR = range(11)
 FIRST_MEMORY_FIELD = FIELDS.index("size_bytes")
-_FIELD_COUNT = len(FIELDS)
+FIELD_COUNT = len(FIELDS)
 _ID_KEYS, ALL_KEYS = len(ID_ARGS), len(_LIFTED)
 LIFTED_KEYS = keyword_list(*_LIFTED)
 LIFTED_SLOTS = np.array([FIELDS.index(field) for field in _LIFTED.values()])
@@ -65,25 +66,23 @@ INSTANT, OLD_INSTANT, _COUNTER, _COMPLETE = b"iICX"
 OTHER_KEYS = "_event"
 """The member of `args` that keeps an event's remaining top-level keys."""
 _OTHER_KEYS_TEXT = keyword_list(f'"{OTHER_KEYS}":')
-_MEMORY_NAME = keyword_list("[memory]")
+MEMORY_NAME = keyword_list("[memory]")
 EVENT_LIST = keyword_list("traceEvents", "samples")
 _PH, _NAME, _CAT, _PID, _TID, _TS, _DUR, _ARGS, _ID, _ID2, _BP = map(
     word_of, ("ph", "name", "cat", "pid", "tid", "ts", "dur", "args", "id", "id2", "bp")
 )
-_OTHER = -1
-_NULL = word_of("null")
+OTHER = -1
+_NULL, _EMPTY_OBJECT_BYTES = word_of("null"), len("{}")
 
 
 class Workspace(NamedTuple):
     strings: InternTable
     args: Bytes
     other_keys: Bytes
-    lifted_keys: Bytes
-    lifted_slots: Array
 
 
 @inline
-def _field_of(data: Bytes, start: int, stop: int) -> int:
+def field_of(data: Bytes, start: int, stop: int) -> int:
     is_short = 0 < stop - start < 8 and byte_at(data, stop - 1) != 0  # a word hides trailing NULs
     key = short_word(data, start, stop - start) if is_short else 0
     if key == _PH:
@@ -104,7 +103,7 @@ def _field_of(data: Bytes, start: int, stop: int) -> int:
         return ARGS
     if key == _ID or key == _ID2:
         return ID
-    return ENCLOSED if key == _BP else _OTHER
+    return ENCLOSED if key == _BP else OTHER
 
 
 @inline
@@ -127,15 +126,27 @@ def _field_value(field: int, strings: InternTable, text: Bytes, start: int, stop
 
 
 @inline
-def _finish_args(work: Workspace, args: int, other_keys: int) -> int:
-    """Intern the args, with the event's other keys added."""
-    out = work.args
-    if other_keys > 1:
-        args = put_comma(out, args - 1) if args else put_byte(out, 0, OPEN_BRACE)
-        args = copy_bytes(_OTHER_KEYS_TEXT, 1, 1 + byte_at(_OTHER_KEYS_TEXT, 0), out, args)
-        args = copy_bytes(work.other_keys, 0, other_keys, out, args)
-        args = put_byte(out, put_byte(out, args, CLOSE_BRACE), CLOSE_BRACE)
-    return intern(work.strings, out, 0, args) if args > len("{}") else NO_TEXT
+def finish_record(
+    row: Array,
+    is_memory: bool,
+    strings: InternTable,
+    args: Bytes,
+    end: int,
+    other_keys: Bytes,
+    others_end: int,
+) -> None:
+    """Mark a record of memory as such. Of any other, intern the args with its other keys added."""
+    # PyTorch's Python exporter writes its instants as complete events.
+    is_instant = row[PHASE] == INSTANT or row[PHASE] == OLD_INSTANT or row[PHASE] == _COMPLETE
+    if is_memory and is_instant and row[FIRST_MEMORY_FIELD] != MISSING:
+        row[PHASE] = MEMORY
+        return
+    if others_end > 1:
+        end = put_comma(args, end - 1) if end else put_byte(args, 0, OPEN_BRACE)
+        end = copy_bytes(_OTHER_KEYS_TEXT, 1, 1 + byte_at(_OTHER_KEYS_TEXT, 0), args, end)
+        end = copy_bytes(other_keys, 0, others_end, args, end)
+        end = put_byte(args, put_byte(args, end, CLOSE_BRACE), CLOSE_BRACE)
+    row[ARGS] = intern(strings, args, 0, end) if end > _EMPTY_OBJECT_BYTES else NO_TEXT
 
 
 @helper
@@ -145,7 +156,7 @@ def parse_record(parser: Parser, at: int, work: Workspace, row: Array, key_count
     An object with a `traceEvents` key gets the phase `DOCUMENT`, and is read no further.
     """
     data, text = parser.data, work.args
-    for field in range(_FIELD_COUNT):
+    for field in range(FIELD_COUNT):
         row[field] = NO_TEXT if field < ID else MISSING
     row[OFFSET] = at
     args, other_keys = 0, put_byte(work.other_keys, 0, OPEN_BRACE)
@@ -161,41 +172,36 @@ def parse_record(parser: Parser, at: int, work: Workspace, row: Array, key_count
         start, stop, at = read_key(parser, at)
         if at < 0:
             return at
-        field, byte = _field_of(data, start, stop), byte_at(data, at)
+        field, byte = field_of(data, start, stop), byte_at(data, at)
         if field == ARGS and byte != OPEN_BRACE:
-            field = ARGS if short_word(data, at, 4) == _NULL else _OTHER
-        if field == _OTHER:
+            field = ARGS if short_word(data, at, 4) == _NULL else OTHER
+        if field == OTHER:
             if byte == OPEN_BRACKET and find_keyword(EVENT_LIST, 1, data, start, stop) == 0:
                 row[PHASE] = DOCUMENT
                 return at
             other_keys = put_comma(work.other_keys, other_keys)
             other_keys = copy_key(parser, start, stop, work.other_keys, other_keys)
-            nothing = Lifting(work.lifted_keys, 0, work.lifted_slots, row)
+            nothing = Lifting(LIFTED_KEYS, 0, LIFTED_SLOTS, row)
             at, other_keys = copy_value(parser, at, work.other_keys, other_keys, nothing)
         elif (field == PHASE or field == START) and seen & (1 << field):
             return ~at  # two events have run together
         elif field == ARGS and byte == OPEN_BRACE:
-            lifting = Lifting(work.lifted_keys, key_count, work.lifted_slots, row)
+            lifting = Lifting(LIFTED_KEYS, key_count, LIFTED_SLOTS, row)
             at, args = copy_value(parser, at, text, 0, lifting)
         else:
             # The field's text goes after the args, and is overwritten by the next field's.
             if byte == OPEN_BRACE or byte == OPEN_BRACKET:
-                nothing = Lifting(work.lifted_keys, 0, work.lifted_slots, row)
+                nothing = Lifting(LIFTED_KEYS, 0, LIFTED_SLOTS, row)
                 at, stop = copy_value(parser, at, text, args, nothing)
             else:
                 at, stop = copy_scalar(parser, at, OPEN_BRACE, text, args, False)
             row[field] = _field_value(field, work.strings, text, args, stop)
             seen |= 1 << field
             if field == NAME:
-                is_memory = find_keyword(_MEMORY_NAME, 1, text, args, stop) == 0
+                is_memory = find_keyword(MEMORY_NAME, 1, text, args, stop) == 0
         if at < 0:
             return at
-    # PyTorch's Python exporter writes its instants as complete events.
-    is_instant = row[PHASE] == INSTANT or row[PHASE] == OLD_INSTANT or row[PHASE] == _COMPLETE
-    if is_memory and is_instant and row[FIRST_MEMORY_FIELD] != MISSING:
-        row[PHASE] = MEMORY
-    else:
-        row[ARGS] = _finish_args(work, args, other_keys)
+    finish_record(row, is_memory, work.strings, text, args, work.other_keys, other_keys)
     return at + 1
 
 
@@ -204,7 +210,7 @@ def keys_to_lift(row: Array) -> int:
     """How many of the lifted keys suit the record, if it lost args to more; else `ALL_KEYS`."""
     is_counter = row[PHASE] == _COUNTER
     lifted = False
-    for field in range(DUR + 1 if is_counter else FIRST_MEMORY_FIELD, _FIELD_COUNT):
+    for field in range(DUR + 1 if is_counter else FIRST_MEMORY_FIELD, FIELD_COUNT):
         lifted |= row[field] != MISSING
     if not lifted or row[PHASE] == MEMORY:
         return ALL_KEYS

@@ -4,7 +4,7 @@ All that the scanner carries from one record to the next is a `place` and what c
 chunk can be scanned from a guess at those two, and the guess checked afterwards.
 """
 
-from tracekit.columns.arrays import MISSING, Array, Bytes
+from tracekit.columns.arrays import MISSING, Array, Bytes, Int64Rows, Int64s
 from tracekit.columns.kernels import json_faults as faults
 from tracekit.columns.kernels.ascii import (
     CLOSE_BRACE,
@@ -14,18 +14,41 @@ from tracekit.columns.kernels.ascii import (
     OPEN_BRACKET,
     QUOTE,
 )
-from tracekit.columns.kernels.bytewise import byte_at, skip_plain, skip_space
+from tracekit.columns.kernels.bytewise import skip_plain, skip_space
 from tracekit.columns.kernels.interning import TABLE_FULL, find_keyword, intern, keyword_list
 from tracekit.columns.kernels.jit import helper, inline, kernel
 from tracekit.columns.kernels.json_quotes import landmark_at
 from tracekit.columns.kernels.json_strings import copy_text
 from tracekit.columns.kernels.json_values import Lifting, Parser, copy_value, read_key
+from tracekit.columns.kernels.primitives import byte_at
 
+from .places import (
+    AFTER_COMMA,
+    AFTER_OPENING,
+    AFTER_VALUE,
+    FINISHED,
+    IN_EVENTS,
+    IN_LINES,
+    IN_MEMBERS,
+    IN_SAMPLES,
+    LARGEST_RECORD,
+    LAST,
+    LOST,
+    NO_ROOM,
+    OPEN_DOCUMENTS,
+    OUTSIDE,
+    PAUSED,
+    PLACE,
+    POSITION,
+    ROWS,
+)
 from .record import (
     ALL_KEYS,
     ARGS,
     DOCUMENT,
     EVENT_LIST,
+    LIFTED_KEYS,
+    LIFTED_SLOTS,
     MEMBER,
     NAME,
     NO_PHASE,
@@ -36,16 +59,6 @@ from .record import (
     keys_to_lift,
     parse_record,
 )
-
-LARGEST_RECORD = 64 << 20
-
-# Places: outside any document, between JSON lines, in one of the two lists of events, or among
-# the document's own members.
-OUTSIDE, IN_LINES, IN_EVENTS, IN_SAMPLES, IN_MEMBERS = range(5)
-# What came last. LOST is damage that has been noted, and has not ended yet.
-AFTER_OPENING, AFTER_VALUE, AFTER_COMMA, LOST = range(4)
-# The items of a scan's progress.
-POSITION, PLACE, LAST, ROWS, OPEN_DOCUMENTS = range(5)
 
 _SAMPLE = ord("P")
 _DOCUMENT_KEYS = (
@@ -75,7 +88,7 @@ def _parse_member(parser: Parser, at: int, work: Workspace, row: Array) -> int:
         return at + 1
     length = copy_text(parser.data, start, stop, work.args, 0, False, parser.log)
     row[PHASE], row[NAME] = MEMBER, intern(work.strings, work.args, 0, length)
-    nothing = Lifting(work.lifted_keys, 0, work.lifted_slots, row)
+    nothing = Lifting(LIFTED_KEYS, 0, LIFTED_SLOTS, row)
     at, length = copy_value(parser, at, work.args, 0, nothing)
     if at < 0:
         return at
@@ -191,11 +204,17 @@ def _opens_document(data: Bytes, at: int, after: int, place: int, last: int, row
 
 @kernel
 def scan_chunk(
-    parser: Parser, final: bool, work: Workspace, rows: Array, progress: Array, log: Array
-) -> bool:
-    """Scan from `progress` as far as the chunk allows, and update it. False if out of room."""
+    parser: Parser,
+    final: bool,
+    work: Workspace,
+    rows: Int64Rows,
+    progress: Int64s,
+    log: Int64s,
+) -> int:
+    """Scan from `progress`, and update it. It is `PAUSED` once `rows` is full."""
     data, end = parser.data, parser.end
-    at, place, last, count = progress[POSITION], progress[PLACE], progress[LAST], 0
+    at, place, last, count = progress[POSITION], progress[PLACE], progress[LAST], progress[ROWS]
+    outcome = FINISHED
     ran_to_end = -1  # a record that the file's end cuts off, unless the scan recovers inside it
     while True:
         at = skip_space(data, at)
@@ -222,14 +241,15 @@ def scan_chunk(
             continue
 
         if count == len(rows):
-            return False
+            outcome = PAUSED
+            break
         row = rows[count]
         after = _parse(parser, at, work, row, final)
         if after == ~end and not final:
             break
         for field in range(NAME, ARGS + 1):
             if row[field] == TABLE_FULL:
-                return False
+                return NO_ROOM
         if not is_member and _opens_document(data, at, after, place, last, row):
             if _in_list(place):
                 faults.note(log, faults.MISSING_ENDING, at)
@@ -263,4 +283,4 @@ def scan_chunk(
     if ran_to_end >= 0:
         faults.note(log, faults.TRUNCATED_RECORD, ran_to_end)
     progress[POSITION], progress[PLACE], progress[LAST], progress[ROWS] = at, place, last, count
-    return True
+    return outcome

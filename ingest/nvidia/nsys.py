@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tracekit.columns.arrays import MISSING, Array
+from tracekit.columns.arrays import MISSING, Array, is_any_of
 from tracekit.columns.joins import group_rows
+from tracekit.runtime.threads import made_ahead
 
 from ..captures.tables import Batch, StringTable, Tables, keep
 from . import device_work
@@ -60,7 +61,8 @@ def _read_calls(tables: Tables, names: StringTable, capture: Capture) -> None:
             capture.add_spans(_on_thread(spans), names.texts(spans[name]), category)
 
 
-def _read_nvtx(tables: Tables, names: StringTable, capture: Capture) -> None:
+def _nvtx_batches(tables: Tables, names: StringTable, capture: Capture) -> Iterator[Batch]:
+    """Yield the ranges and marks, and note the names of threads and domains."""
     wanted = "start end eventType textId globalTid endGlobalTid domainId"
     for batch in map(_on_thread, tables.scan("NVTX_EVENTS", wanted, "text")):
         if (registered := batch["textId"] != MISSING).any():
@@ -76,7 +78,13 @@ def _read_nvtx(tables: Tables, names: StringTable, capture: Capture) -> None:
         batch["is_mark"] = batch["eventType"] == _MARK
         ends_on = batch["endGlobalTid"]
         batch["changes_thread"] = (ends_on > 0) & (ends_on != batch["globalTid"])
-        capture.add_nvtx(keep(batch, batch["is_mark"] | np.isin(batch["eventType"], _RANGES)))
+        batch = keep(batch, batch["is_mark"] | is_any_of(batch["eventType"], _RANGES))
+        yield batch | {"text": batch["text"].dictionary_encode()}
+
+
+def _read_nvtx(tables: Tables, names: StringTable, capture: Capture) -> None:
+    for batch in made_ahead(_nvtx_batches(tables, names, capture), tables.jobs):
+        capture.add_nvtx(batch)
 
 
 def _read_device_work(tables: Tables, names: StringTable, capture: Capture) -> None:

@@ -11,7 +11,7 @@ from tracekit.base.errors import QueryError, Unreadable
 from tracekit.loading.inputs.streams import as_utf8, open_bytes
 from tracekit.loading.readers import ReadOptions
 from tracekit.loading.recording import Recording
-from tracekit.runtime.database import Connection, connect
+from tracekit.runtime.database import Connection, arrow_batches, connect
 
 from ..captures.tables import BATCH_ROWS, Tables
 from .capture import Capture
@@ -89,7 +89,7 @@ class _Lines(Tables):
         return set(self._connection.sql(_TABLES[table]).columns) if table in _TABLES else set()
 
     def _read(self, table: str, integers: Sequence[str], texts: Sequence[str]) -> Iterator[Any]:
-        for batch in self._connection.sql(_TABLES[table]).to_arrow_reader(BATCH_ROWS):
+        for batch in arrow_batches(self._connection.sql(_TABLES[table]), BATCH_ROWS):
             yield pa.Table.from_batches([batch])
 
 

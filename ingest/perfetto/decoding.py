@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from tracekit.columns.arrays import MISSING, NO_ROW, Array, Bytes, Mask
-from tracekit.columns.kernels.bytewise import byte_at, word_at
+from tracekit.columns.arrays import MISSING, NO_ROW, Array, Bytes, Int32s, Int64Rows, Int64s, Mask
 from tracekit.columns.kernels.interning import InternTable, intern
 from tracekit.columns.kernels.jit import helper, inline, kernel
+from tracekit.columns.kernels.primitives import byte_at, word_at
 from tracekit.columns.kernels.varints import BROKEN, read_varint
 
 from ..protobuf.wire import FIXED32, FIXED64, SIZED, VARINT
@@ -22,16 +22,16 @@ _ROW, _MESSAGE, _STOP = range(3)
 
 
 class Schema(NamedTuple):
-    codes: Array  # by message and field number; number 0 stands for every field that has none
-    types: Array  # by code
+    codes: Int64Rows  # by message and field number; number 0 stands for every field that has none
+    types: Int64s  # by code
 
 
 class Fields(NamedTuple):
     """A row for each message and each value, in the order of the file."""
 
-    code: Array
-    parent: Array
-    value: Array
+    code: Bytes
+    parent: Int32s
+    value: Int64s
 
 
 @inline
@@ -48,7 +48,7 @@ def _payload(data: Bytes, at: int, stop: int, wire_type: int) -> tuple[int, int]
 
 
 @kernel
-def find_packets(data: Bytes, at: int, stop: int, spans: Array, count: int) -> tuple[int, int]:
+def find_packets(data: Bytes, at: int, stop: int, spans: Int64Rows, count: int) -> tuple[int, int]:
     """Add the spans of the whole packets that follow each other. Return their end and count."""
     while at < stop and byte_at(data, at) == PACKET_TAG:
         start, after = _payload(data, at + 1, stop, SIZED)
@@ -112,7 +112,7 @@ def _list_packet(
 
 @kernel
 def list_fields(
-    data: Bytes, spans: Array, schema: Schema, stack: Array, texts: InternTable, out: Fields
+    data: Bytes, spans: Int64Rows, schema: Schema, stack: Int64Rows, texts: InternTable, out: Fields
 ) -> int:
     """List the fields of each packet that is intact, and return the count of rows.
 
@@ -128,7 +128,7 @@ def list_fields(
 
 
 @kernel
-def running_totals(slots: Array, is_set: Mask, values: Array, totals: Array) -> None:
+def running_totals(slots: Int32s, is_set: Mask, values: Int64s, totals: Int64s) -> None:
     """Set each row's slot to its value, or add the value to it, and leave the result in `values`.
 
     A total that is `MISSING` stays so until it is set.

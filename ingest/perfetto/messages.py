@@ -70,7 +70,9 @@ class Messages:
     ) -> tuple[Array, Self]:
         """Decode the packets, and return which of the spans were intact, and their messages."""
         room = len(data) + len(spans)
-        fields = Fields(*(np.empty(room, kind) for kind in (np.uint8, np.int32, np.int64)))
+        fields = Fields(
+            np.empty(room, np.uint8), np.empty(room, np.int32), np.empty(room, np.int64)
+        )
         texts, stack = new_table(room // 2, room), np.empty((decoding.DEEPEST, 3), np.int64)
         count = decoding.list_fields(data, spans, SCHEMA, stack, texts, fields)
         fields = Fields._make(column[:count] for column in fields)

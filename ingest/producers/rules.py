@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracekit.base.schema import OP_KINDS, Activity, Kind
-from tracekit.columns.arrays import MISSING, Array, Mask
+from tracekit.columns.arrays import MISSING, Array, Mask, take
 from tracekit.columns.joins import group_rows
 from tracekit.loading.recording import Recording, Trait
 
@@ -81,7 +81,8 @@ def apply_rules(recording: Recording, rules: Sequence[Rule], lanes: Array | None
     """Classify every span, once per distinct name. `lanes` has a string id for each event."""
     events, strings = recording.events, recording.strings
     classify, text = classifier(rules), cache(strings.__getitem__)
-    keys = [events["name"], events["category"].astype(np.int64) << 8 | events["kind"]]
+    keys = [events["name"], np.left_shift(events["category"], 8, dtype=np.int64)]
+    keys[1] |= events["kind"]
     groups, rows = group_rows(*keys, *([] if lanes is None else [lanes]))
     names, name_index = strings.distinct(events["name"][rows])
     lane_ids = np.zeros(len(rows), np.int32) if lanes is None else lanes[rows]
@@ -92,10 +93,9 @@ def apply_rules(recording: Recording, rules: Sequence[Rule], lanes: Array | None
     ]
     codes = np.array([meaning[:3] for meaning in meanings], np.uint16).reshape(-1, 3)
     for index, column in enumerate(("kind", "activity", "traits")):
-        events[column] = (
-            codes[:, index].astype(np.uint16 if column == "traits" else np.uint8).take(groups)
-        )
-    events["op_type"] = strings.add_all([meaning.op_type for meaning in meanings]).take(groups)
+        own = codes[:, index].astype(np.uint16 if column == "traits" else np.uint8)
+        events[column] = take(own, groups)
+    events["op_type"] = take(strings.add_all([meaning.op_type for meaning in meanings]), groups)
 
 
 def lanes_of_tracks(recording: Recording, texts: Sequence[str | None]) -> Array:

@@ -9,10 +9,11 @@ import pickletools
 
 import numpy as np
 
-from tracekit.columns.arrays import Array, Bytes
-from tracekit.columns.kernels.bytewise import PADDING, byte_at, short_word, word_at
+from tracekit.columns.arrays import Array, Bytes, Int8s, Int32Rows, Int32s, Int64Rows, Int64s
+from tracekit.columns.kernels.bytewise import PADDING, short_word
 from tracekit.columns.kernels.interning import find_keyword
 from tracekit.columns.kernels.jit import helper, inline, kernel
+from tracekit.columns.kernels.primitives import byte_at, word_at
 
 ABSENT = 0
 """No value, as the first opcode is none in any pickle of a container."""
@@ -112,7 +113,7 @@ def _add_run(heap: Array, used: int, place: int, stack: Array, first: int, depth
 
 @kernel
 def lay_out(
-    data: Bytes, table: Array, stack: Array, memo: Array, heap: Array
+    data: Bytes, table: Int64Rows, stack: Int32s, memo: Int32s, heap: Int32s
 ) -> tuple[int, int, int]:
     """Returns the verdict, the opcode that it stopped at, and the depth of the stack."""
     after = depth = memoized = 0
@@ -164,7 +165,7 @@ def lay_out(
 
 
 @kernel
-def copy_items(heap: Array, places: Array, items: Array) -> None:
+def copy_items(heap: Int32s, places: Int32s, items: Int32s) -> None:
     """The items of each container in turn."""
     filled = 0
     for place in places:
@@ -179,7 +180,7 @@ def copy_items(heap: Array, places: Array, items: Array) -> None:
 
 @kernel
 def find_words(
-    data: Bytes, table: Array, values: Array, words: Bytes, count: int, found: Array
+    data: Bytes, table: Int64Rows, values: Int32s, words: Bytes, count: int, found: Int8s
 ) -> None:
     """Which of the words each value is, or -1."""
     for index in range(len(values)):
@@ -190,7 +191,7 @@ def find_words(
 
 
 @kernel
-def place_fields(lengths: Array, keys: Array, values: Array, fields: Array) -> None:
+def place_fields(lengths: Int32s, keys: Int8s, values: Int32s, fields: Int32Rows) -> None:
     """`lengths` counts the pairs of each dict, and a key is a row of `fields`, or -1."""
     pair = 0
     for column in range(len(lengths)):
@@ -201,7 +202,7 @@ def place_fields(lengths: Array, keys: Array, values: Array, fields: Array) -> N
 
 
 @kernel
-def read_counts(data: Bytes, table: Array, values: Array, counts: Array) -> None:
+def read_counts(data: Bytes, table: Int64Rows, values: Int32s, counts: Int64s) -> None:
     """Each value as a number. What is negative, too large or no integer gives -1."""
     for index in range(len(values)):
         counts[index], at = -1, values[index]

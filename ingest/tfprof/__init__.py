@@ -1,12 +1,11 @@
 """TensorFlow 1's protobufs: RunMetadata, GraphDef, tfprof's op log and its saved profile."""
 
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
-from tracekit.loading.inputs.names import Named, named_in
+from tracekit.loading.inputs.names import Named, named_in, shared_start
 from tracekit.loading.inputs.streams import head_bytes
 from tracekit.loading.readers import Reader, deferred
 
@@ -46,7 +45,7 @@ def _closest(path: Path, others: list[Path]) -> Path | None:
 
     def shared(other: Path) -> tuple[int, int]:
         both = [str(path.absolute()), str(other.absolute())]
-        return len(os.path.commonprefix(both)), -len(both[1])  # noqa: RUF071 - by character
+        return len(shared_start(both)), -len(both[1])
 
     return max(others, key=shared, default=None)
 

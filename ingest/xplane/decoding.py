@@ -1,9 +1,10 @@
 """Kernels that decode XEvent and XStat messages. They check every length against its message."""
 
-from tracekit.columns.arrays import MISSING, Array, Bytes
-from tracekit.columns.kernels.bytewise import PADDING, byte_at, copy_bytes, put_byte, word_at
+from tracekit.columns.arrays import MISSING, Array, Bytes, Int64Rows, Int64s
+from tracekit.columns.kernels.bytewise import PADDING, copy_bytes
 from tracekit.columns.kernels.interning import TABLE_FULL, InternTable, intern
 from tracekit.columns.kernels.jit import inline, kernel
+from tracekit.columns.kernels.primitives import byte_at, put_byte, word_at
 from tracekit.columns.kernels.varints import BROKEN, read_varint
 
 EVENT_TAG = 4 << 3 | 2
@@ -97,8 +98,8 @@ def decode_events(
     data: Bytes,
     at: int,
     stop: int,
-    lifted: Array,
-    rows: Array,
+    lifted: Int64s,
+    rows: Int64Rows,
     count: int,
     table: InternTable,
     scratch: Bytes,
@@ -126,7 +127,9 @@ def decode_events(
 
 
 @kernel
-def decode_stats(data: Bytes, offsets: Array, tag_wanted: int, rows: Array, spans: Array) -> int:
+def decode_stats(
+    data: Bytes, offsets: Int64s, tag_wanted: int, rows: Int64Rows, spans: Int64Rows
+) -> int:
     """A row for each stat of each message, and a span for each text. Returns the count of rows."""
     count = texts = 0
     for owner in range(len(offsets) - 1):

@@ -47,11 +47,11 @@ WITH rounds AS (
     HAVING max(decoding) > 0
 )
 SELECT
-    *, round_end_ns - lag(round_end_ns) OVER in_order AS between_ns,
-    least(greatest(decodes - admitted, 0), coalesce(lag(batch_size) OVER in_order, 0)) AS continued,
+    *, round_end_ns - lag(round_end_ns) OVER by_round AS between_ns,
+    least(greatest(decodes - admitted, 0), coalesce(lag(batch_size) OVER by_round, 0)) AS continued,
     least(decodes - continued, admitted) AS joined
 FROM rounds
-WINDOW in_order AS (PARTITION BY recording, stretch ORDER BY round);
+WINDOW by_round AS (PARTITION BY recording, stretch ORDER BY round);
 
 -- A row stands for `tokens` tokens, each of which came `between_ns` after its request's last one.
 CREATE OR REPLACE TEMP TABLE served_tokens AS

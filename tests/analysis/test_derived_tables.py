@@ -117,10 +117,10 @@ def test_the_user_may_take_a_derived_tables_name(kind, name, ingest, shell):
         SELECT own, (SELECT step_ns FROM step_summary) AS step_ns,
             (SELECT max(busy_ns) FROM step_devices) AS busy_ns,
             (SELECT max(dur_ns) FROM bound_by) AS path_ns,
-            (SELECT count(*) > 1 FROM analysis.{name}) AS is_still_there
+            (SELECT (count(*) > 1)::INTEGER FROM analysis.{name}) AS is_still_there
         FROM {name}"""
     expected = {"own": 7, "step_ns": 10**6, "busy_ns": 500_000, "path_ns": 1_500_000}
-    assert run.sql(query).to_dicts() == shell(query) == [expected | {"is_still_there": True}]
+    assert run.sql(query).to_dicts() == shell(query) == [expected | {"is_still_there": 1}]
 
 
 @pytest.mark.parametrize("kind", ["TEMP TABLE", "OR REPLACE VIEW"])

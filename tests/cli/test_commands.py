@@ -130,5 +130,5 @@ for view in ("op", "steps", "kernel", "gpu"):
     assert tracekit.cli.run(["report", "--view", view]) == 0
 assert not {"numba", "numpy", "polars", "pyarrow"} & set(sys.modules)
 assert tracekit.cli.run(["report"]) == 0  # which replays the steps, to find what limits them
-assert "polars" not in sys.modules"""
+assert not {"numba", "polars"} & set(sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""

@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracekit.columns.arrays import BLOCK_ROWS, follow, sort_order
 from tracekit.columns.intervals import covered_time, sweep
 from tracekit.columns.joins import (
     distinct_paths,
@@ -184,3 +185,17 @@ def test_add_covered_time(drawn):
     group, start, dur = columns(drawn, 3)
     covered = [{at for n, s, d in drawn if n == own for at in range(s, s + d)} for own in range(3)]
     assert covered_time(group, start, start + dur, 3).tolist() == list(map(len, covered))
+
+
+@given(st.lists(st.tuples(small, small, small)))
+def test_sort_order_is_a_stable_sort_by_all_keys(rows):
+    assert sort_order(*columns(rows, 3)).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+
+
+def test_long_columns_are_taken_and_grouped_across_their_blocks():
+    rows = (np.arange(3 * BLOCK_ROWS + 5) * 7919 % 150_001 - 1).astype(np.int32)
+    targets = np.arange(150_000) * 3
+    assert follow(rows, targets, -9).tolist() == [-9 if r < 0 else 3 * r for r in rows.tolist()]
+    groups, firsts = group_rows(rows, rows // 2)
+    assert firsts.tolist() == list(range(150_001))
+    assert groups.tolist() == [n % 150_001 for n in range(len(rows))]

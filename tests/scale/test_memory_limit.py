@@ -2,16 +2,32 @@ import gzip
 import random
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 import zstandard
 from snapshots import Allocator
-from support import CNN, FIXTURES, GPU_JOB, all_rows, notes, rows, table
+from support import (
+    CNN,
+    FIXTURES,
+    GPU_JOB,
+    all_rows,
+    annotation,
+    call,
+    column,
+    kernel,
+    notes,
+    rows,
+    table,
+)
 
 import tracekit
-from tracekit.analysis.replay import model
-from tracekit.runtime import arena, memory_limit
+from tracekit.analysis.replay import stretches
+from tracekit.analysis.steps import sample
+from tracekit.loading import rank_writer
+from tracekit.loading.normalise import timeline
+from tracekit.runtime import arena, memory_limit, spilling
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux spills")
 
@@ -70,16 +86,120 @@ def test_blocks_take_the_first_gap_that_fits():
         assert arena.take_block(state, pages * 4096 - 9) == (-1 if start is None else start * 4096)
 
 
-@pytest.mark.parametrize("trace", ["pairs/three_ranks/before", "pairs/teacher_halved/before"])
+PATH = "SELECT * EXCLUDE (run) FROM critical_path ORDER BY aligned_start_ns"
+REPLAYED = "SELECT rank, event_id, step FROM slack ORDER BY ALL"
+PAIRS = ["pairs/three_ranks/before", "pairs/teacher_halved/before"]
+
+
+@pytest.mark.parametrize("trace", PAIRS)
 def test_a_path_in_stretches_is_the_path_of_the_whole(trace, store, monkeypatch):
     run = store.ingest(FIXTURES / trace)
     query = "SELECT step, rank, name, start_ns, dur_ns FROM critical_path ORDER BY start_ns"
-    whole = rows(run, query), rows(run, "SELECT count(*) FROM slack WHERE step IS NOT NULL")
-    monkeypatch.setattr(model, "_SHARE_OF_LIMIT", 0)
+    whole = rows(run, query), rows(run, REPLAYED)
+    monkeypatch.setattr(stretches, "_SHARE_OF_LIMIT", 0)
     run = tracekit.Store("other").ingest(FIXTURES / trace)  # the first has its path saved
-    assert (rows(run, query), rows(run, "SELECT count(step) FROM slack")) == whole
+    assert (rows(run, query), rows(run, REPLAYED)) == whole
     assert "in 3 stretches" in notes(run, "critical-path")
     assert "only steps 6 to 7" in " ".join(run.whatif().notes)
+
+
+@pytest.fixture
+def in_stretches(monkeypatch):
+    """Ingests a trace again, as a large run whose stretches have three steps."""
+
+    def ingest(trace):
+        monkeypatch.setattr(stretches, "_QUICKEST_EVENTS", 1)
+        monkeypatch.setattr(stretches, "_FILL", 0)
+        monkeypatch.setattr(stretches, "_QUICKEST_STEPS", 3)
+        monkeypatch.setattr(stretches, "usable_cores", lambda: 2)
+        monkeypatch.setattr(sample, "WHOLE_RUN_EVENTS", 0)
+        return tracekit.Store("other").ingest(trace)
+
+    return ingest
+
+
+def host_running_ahead(steps=24, between_syncs=8):
+    events, at, free = [], 0, 0
+    for n in range(steps):
+        start = max(free, at + 20)
+        events += [call("cudaLaunchKernel", at + 5, 10, n + 1), kernel("k", start, 400, n + 1)]
+        free, length = start + 400, 100
+        if n % between_syncs == between_syncs - 1:
+            events.append(call("cudaDeviceSynchronize", at + 30, free - at - 25, 1000 + n))
+            length = free - at + 10
+        events.append(annotation(f"ProfilerStep#{n}", at, length))
+        at += length
+    return events
+
+
+def test_a_large_run_is_cut_only_where_the_host_is_not_ahead(save, store, in_stretches):
+    expected = rows(store.ingest(trace := save(host_running_ahead())), PATH)
+    assert rows(run := in_stretches(trace), PATH) == expected
+    assert "in 3 stretches" in notes(run, "critical-path")
+
+
+def test_a_cut_that_the_limit_forces_counts_no_time_twice(save, store, monkeypatch):
+    query = "SELECT name, sum(dur_ns) FROM critical_path GROUP BY name HAVING name = 'k'"
+    whole = store.ingest(trace := save(host_running_ahead()))
+    expected = rows(whole, query), column(whole, "SELECT sum(dur_ns) FROM critical_path")
+    monkeypatch.setattr(stretches, "_SHARE_OF_LIMIT", 0)
+    run = tracekit.Store("other").ingest(trace)
+    assert (rows(run, query), column(run, "SELECT sum(dur_ns) FROM critical_path")) == expected
+
+
+@pytest.mark.parametrize("start", [0, 100], ids=["before the steps", "with the first"])
+def test_a_range_around_the_steps_names_their_gaps_in_every_stretch(
+    start, save, store, in_stretches
+):
+    events = [annotation("train_epoch", start, 12_000)]
+    for n in range(12):
+        events += [annotation(f"ProfilerStep#{n}", 100 + 1000 * n, 700)]
+        events += [call("cudaLaunchKernel", 700 + 1000 * n, 10, n + 1)]
+        events += [kernel("k", 720 + 1000 * n, 200, n + 1)]  # so the step's time reaches the gap
+    events.append(annotation("prefetch", 150, 11_000, tid=2))
+    whole = store.ingest(trace := save(events))
+    expected = rows(whole, PATH), rows(whole, REPLAYED)
+    assert "train_epoch" in column(whole, "SELECT name FROM critical_path WHERE start_ns > 9e6")
+    assert (rows(run := in_stretches(trace), PATH), rows(run, REPLAYED)) == expected
+
+
+def test_stretches_on_several_threads_keep_the_work_between_steps(save, store, in_stretches):
+    events = []
+    for n in range(9):  # each step's kernel queues behind one that is launched before the step
+        at = 1000 * n
+        events += [
+            call("cudaLaunchKernel", at, 10, 2 * n + 1),
+            kernel("a", at + 20, 500, 2 * n + 1),
+        ]
+        events += [annotation(f"ProfilerStep#{n}", at + 100, 800)]
+        events += [call("cudaLaunchKernel", at + 110, 10, 2 * n + 2)]
+        events += [kernel("b", at + 521, 300, 2 * n + 2)]
+        events += [call("cudaDeviceSynchronize", at + 130, 700, 100 + n)]
+    whole = store.ingest(trace := save(events))
+    expected = rows(whole, PATH), rows(whole, REPLAYED)
+    assert column(whole, "SELECT count(*) FROM critical_path WHERE name = 'a'") == [9]
+    run = in_stretches(trace)
+    assert (rows(run, PATH), rows(run, REPLAYED)) == expected
+    assert "in 3 stretches" in notes(run, "critical-path")
+
+
+@pytest.mark.parametrize("trace", ["pytorch/groups", "pytorch/cnn.pt.trace.json.gz"])
+def test_packing_finished_columns_changes_no_table(trace, store, monkeypatch):
+    expected = all_rows(store.ingest(FIXTURES / trace))
+    monkeypatch.setattr(timeline, "PACKED_ABOVE_ROWS", 0)
+    for module in (timeline, rank_writer):
+        monkeypatch.setattr(module, "ROW_GROUP_ROWS", 700)
+    assert all_rows(tracekit.Store("packed").ingest(FIXTURES / trace)) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux spills")
+def test_a_numpy_that_cannot_spill_costs_only_memory(store, monkeypatch, caplog):
+    expected = all_rows(store.ingest(CNN))
+    monkeypatch.setattr(memory_limit, "PROGRAM_BYTES", 500 * 10**6)
+    monkeypatch.setattr(spilling, "_arenas_of", lambda process: ([], threading.Lock()))
+    monkeypatch.setattr(spilling, "_KNOWN_ABI", 3)
+    assert all_rows(tracekit.Store("other", memory_limit="500MB").ingest(CNN)) == expected
+    assert "may exceed the memory limit" in caplog.text
 
 
 def test_a_query_gets_its_share_of_the_limit(ingest, cli):

@@ -8,7 +8,7 @@ import pytest
 from support import FIXTURES, all_rows
 
 import tracekit
-from tracekit.analysis.replay import model
+from tracekit.analysis.replay import stretches
 from tracekit.loading import pipeline
 from tracekit.runtime.cluster import without_dashboard
 
@@ -77,7 +77,7 @@ def test_two_nodes_give_the_same_tables_though_a_worker_is_killed(
     assert len(list(tmp_path.glob("node-*"))) == 2
     assert all_rows(remote) == all_rows(local)
 
-    monkeypatch.setattr(model, "_SHARE_OF_LIMIT", 0)
+    monkeypatch.setattr(stretches, "_SHARE_OF_LIMIT", 0)
     assert remote.report("critical-path").render() == local.report("critical-path").render()
 
 

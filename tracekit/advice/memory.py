@@ -18,7 +18,7 @@ _LEAST_WASTE, _LEAST_HELD = 1 << 30, 256 << 20
 
 
 def _failure(session: Session, selection: Selection, failure: Row) -> Advice:
-    from tracekit.analysis.memory.cures import USE_LESS  # here, because it brings numba
+    from tracekit.analysis.memory.cures import USE_LESS  # here, because it brings numpy
 
     allocator = failure["of"]
     rows, _, _ = study_fragmentation(session, selection, [allocator])

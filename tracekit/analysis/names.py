@@ -104,7 +104,7 @@ __all__ = [
 
 
 def label_counts(name: str) -> tuple[int | None, int | None]:
-    """Return the decodes and the padded tokens of a serving label. The import brings numba."""
+    """Return the decodes and the padded tokens of a serving label. The import brings numpy."""
     if TYPE_CHECKING:
         from ingest.producers import serving
     else:

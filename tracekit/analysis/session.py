@@ -1,16 +1,21 @@
 """A session on one run, with its derived tables and the project's SQL files."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Generator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from uuid import uuid4
 
 from tracekit.analysis import definitions, saved
 from tracekit.analysis.selection import Selection, selected
 from tracekit.analysis.tables import DERIVED
+from tracekit.runtime.threads import map_ahead
 from tracekit.store.catalog import StoredRun
 from tracekit.store.session import StoreSession
 from tracekit.store.sql import Row, quote
+from tracekit.store.views_sql import for_duckdb
 
 if TYPE_CHECKING:
     from tracekit.runtime.database import Connection
@@ -82,29 +87,34 @@ class Session(StoreSession):
             missing.remove(table)
         return missing
 
-    def load_or_build(self, files: Mapping[str, str], build: Callable[[], None]) -> None:
-        """Define costly tables. `build` must leave each one's rows in `built_<table>`."""
+    def load_or_build(
+        self, files: Mapping[str, str], build: Callable[[], Mapping[str, Path] | None]
+    ) -> None:
+        """Define costly tables. `build` returns a table's file, or leaves it as `built_<table>`."""
         if not (missing := self.load(files)):
             return
-        build()
+        written = build() or {}
         for table in missing:
             query = f"SELECT {quote(self.run.manifest.name)} AS run, * FROM built_{table}"
             query = definitions.typed(table, f"({query})") if table in DERIVED else query
+            query = saved.file_query(written[table]) if table in written else query
             self.execute(f"CREATE OR REPLACE TEMP VIEW {table} AS {query}")
             self._made_from[table] = files[table]
-            self._save(table, files[table])
+            saved.save(self.run, files[table], partial(self._write, table, written.get(table)))
         self.run.catalog.runs()  # which brings init.sql up to date
 
-    def _save(self, table: str, name: str) -> None:
+    def _write(self, table: str, written: Path | None, path: Path) -> None:
         import duckdb
 
-        def write(path: str) -> None:
-            try:
-                self.execute(f"COPY {table} TO {quote(path)} (FORMAT parquet, USE_TMP_FILE false)")
-            except duckdb.IOException as error:
-                raise OSError(error) from error
-
-        saved.save(self.run, name, write)
+        if written:
+            with written.open("rb") as source, path.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+            return
+        target = quote(for_duckdb(path))
+        try:
+            self.execute(f"COPY {table} TO {target} (FORMAT parquet, USE_TMP_FILE false)")
+        except duckdb.IOException as error:
+            raise OSError(error) from error
 
     def run_queries(self, name: str, selection: Selection, **sql: object) -> None:
         """Run `queries/<name>.sql`, with `sql` in place of each `$name`: never the user's text."""
@@ -124,15 +134,21 @@ class Session(StoreSession):
         return {producer for (producer,) in rows.fetchall()}
 
     def map(
-        self, work: Callable[["Session", Item], Result], items: Sequence[Item]
-    ) -> Iterator[Result]:
-        """Work on each item in this session or, on a cluster, in a session of its own."""
-        run = self.run
-        if not run.catalog.cluster:
-            return (work(self, item) for item in items)
+        self, work: Callable[["Session", Item], Result], items: Sequence[Item], threads: int
+    ) -> Generator[Result, None, None]:
+        """Work on each item in this session or, on threads or a cluster, in one of its own."""
+        from tracekit.runtime.database import sharing_a_database
 
-        def remotely(item: Item) -> Result:
+        run = self.run
+
+        def apart(item: Item) -> Result:
             with Session.open(run) as own:
                 return work(own, item)
 
-        return run.catalog.cluster.map(remotely, items, run.catalog.memory_limit or 1 << 30)
+        if run.catalog.cluster:
+            yield from run.catalog.cluster.map(apart, items, run.catalog.memory_limit or 1 << 30)
+        elif min(threads, len(items)) == 1:
+            yield from (work(self, item) for item in items)
+        else:
+            with sharing_a_database():
+                yield from map_ahead(apart, items, threads)

@@ -55,11 +55,13 @@ def _meaning() -> str:
 
 
 def added_columns(table: str, run: Manifest) -> str:
-    """Return what to select beside `*`, each column after a comma."""
+    """Return what follows `SELECT *`."""
     if not is_of_first_release(run):
         return ""
     if table == "events":
-        return f", {_meaning()} AS meaning, NULL::BOOLEAN AS replays_call"
+        # Its dictionaries hold an empty text, on which the JSON functions of DuckDB 1 fail.
+        return f""" REPLACE (if(length(args) > 0, args, NULL) AS args), {_meaning()} AS meaning,
+            NULL::BOOLEAN AS replays_call"""
     if table == "memory_events":
         return ", NULL::BIGINT AS free_requested_id"
     if table == "sources":

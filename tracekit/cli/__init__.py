@@ -9,8 +9,9 @@ from contextlib import suppress
 from types import FrameType
 
 from tracekit.base.errors import TracekitError, UsageError
+from tracekit.base.progress import PROGRESS_BAR
 from tracekit.cli.commands import app
-from tracekit.cli.console import MessageHandler, say, settings
+from tracekit.cli.console import MessageHandler, progress_bar, say, settings
 from tracekit.runtime.startup import start_quickly
 
 _INTERRUPTED = 130
@@ -25,7 +26,7 @@ def run(arguments: list[str]) -> int:
     log, handler = logging.getLogger("tracekit"), MessageHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
-    settings.debug = False
+    settings.debug, without_bars = False, PROGRESS_BAR.set(progress_bar)
     try:
         app(arguments, prog_name="tracekit")
     except SystemExit as stop:
@@ -47,6 +48,7 @@ def run(arguments: list[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
     finally:
         log.removeHandler(handler)
+        PROGRESS_BAR.reset(without_bars)
     return 0
 
 

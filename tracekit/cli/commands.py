@@ -29,9 +29,11 @@ from tracekit.cli.options import (
     only_one,
     row_limit,
 )
+from tracekit.precompiling import compile_kernels
 from tracekit.render import Document
 from tracekit.render.cells import harmless
 from tracekit.reports.query_table import query_table
+from tracekit.runtime.startup import import_meanwhile
 from tracekit.views import DEFAULT_VIEW, Selection, check_options, find_view, installed_views
 
 app = typer.Typer(
@@ -102,6 +104,7 @@ def ingest(
     debug: opt.DebugOption = False,
 ) -> None:
     """Convert traces into one run of the store."""
+    import_meanwhile("llvmlite.binding")  # while the files are hashed
     reading = {
         "strict": strict,
         "step_marker": step_marker,
@@ -171,6 +174,8 @@ def report(
     if not paths and (option := next((n for n, v in reading.items() if v is not None), None)):
         raise typer.BadParameter("it applies to an ingest: give the trace", param_hint=option)
     options["limit"] = row_limit(limit, format, named.terminal_rows)
+    if paths:
+        import_meanwhile("duckdb")  # while the files are hashed
     with diagnostics_once(format, output) as notes:
         chosen = chosen_run(
             chosen_store(context, store, memory_limit, engine, ray_address),
@@ -303,6 +308,14 @@ def rm(
 ) -> None:
     """Delete runs from the store."""
     chosen_store(context, store).remove(*names)
+
+
+@app.command("compile")
+def compile_all(debug: opt.DebugOption = False) -> None:
+    """Compile all kernels now, as for a container's image, so that no later command waits."""
+    folder = compile_kernels()
+    with standard_output():
+        print(f"The compiled kernels are in {harmless(str(folder))}")
 
 
 @app.command()

@@ -8,13 +8,17 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from tracekit.base.errors import TracekitError
 from tracekit.base.paths import replacing
 from tracekit.render import Document, write
 from tracekit.render.cells import harmless
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _SECONDS_BEFORE_PROGRESS = 1.0
 _FILE_WIDTH = 200
@@ -93,23 +97,31 @@ def standard_output(encoding: str | None = None) -> Iterator[None]:
             raise TracekitError(f"cannot write the output: {error.strerror}") from error
 
 
+@cache
+def _bars() -> "Progress":
+    """A terminal has one live display, so a compilation's bar stands below its ingest's."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None] | None]:
     """Show a progress bar on a terminal, once the work has taken a second."""
     if not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task(label, total=1.0)
-    delay = threading.Timer(_SECONDS_BEFORE_PROGRESS, bar.start)
+    task = (bars := _bars()).add_task(label, total=1.0)
+    delay = threading.Timer(_SECONDS_BEFORE_PROGRESS, bars.start)
     delay.start()
     try:
-        yield lambda fraction: bar.update(task, completed=fraction)
+        yield lambda fraction: bars.update(task, completed=fraction)
     finally:
         delay.cancel()
         delay.join()
-        if bar.live.is_started:
-            bar.stop()
+        if len(bars.tasks) == 1:
+            _bars.cache_clear()
+            if bars.live.is_started:
+                bars.stop()
+        bars.remove_task(task)

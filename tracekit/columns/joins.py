@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracekit.columns.arrays import NO_ROW, Array, Mask, no_rows
+from tracekit.columns.arrays import BLOCK_ROWS, NO_ROW, Array, Mask, no_rows, sort_order
 from tracekit.columns.kernels.graphs import running_max_by_group
 from tracekit.columns.kernels.interning import number_pairs
 from tracekit.columns.kernels.paths import number_paths
@@ -14,15 +14,27 @@ def _wide(column: Array) -> Array:
     return np.require(column, np.int64, ["C_CONTIGUOUS", "WRITEABLE"])
 
 
+def _group_pairs(left: Array, right: Array, most: int) -> tuple[Array, Array] | None:
+    """Keys are widened a block at a time, as whole copies would take much memory."""
+    groups, count = np.empty(len(left), np.int32), 0
+    slots, known = no_rows(2 * most), np.empty((most, 3), np.int64)
+    for first in range(0, len(left), BLOCK_ROWS):
+        block, before = slice(first, first + BLOCK_ROWS), count
+        keys = _wide(left[block]), _wide(right[block])
+        if (count := number_pairs(*keys, slots, known, count, groups[block])) < 0:
+            return None
+        known[before:count, 2] += first
+    return groups, known[:count, 2].astype(np.int32)
+
+
 def group_rows(first: Array, *others: Array) -> tuple[Array, Array]:
     """Return each row's group, numbered in order of appearance, and each group's first row."""
-    groups, first_rows = first, np.empty(len(first), np.int32)
+    found, most = (first, first), 1 << 11
     for keys in others or (first,):
-        left, right = _wide(groups), _wide(keys)
-        groups, slots = np.empty(len(first), np.int32), 1 << 12
-        while (count := number_pairs(left, right, no_rows(slots), groups, first_rows)) < 0:
-            slots *= 16
-    return groups, first_rows[:count].copy()
+        while not (paired := _group_pairs(found[0], keys, most)):
+            most *= 16
+        found = paired
+    return found
 
 
 def rank_among(keys: Array, times: Array, wanted_keys: Array, wanted_times: Array) -> Array:
@@ -45,9 +57,9 @@ def latest_match(
 
     `keys` and `times` are whole columns, which `rows` indexes.
     """
-    if not len(rows):
+    if not (len(rows) and len(wanted_keys)):
         return no_rows(len(wanted_keys))
-    rows = rows[np.lexsort((times[rows], keys[rows]))].astype(np.int32)
+    rows = rows[sort_order(keys[rows], times[rows])].astype(np.int32)
     counts = rank_among(keys[rows], times[rows], wanted_keys, wanted_times)
     before, after = rows[np.maximum(counts - 1, 0)], rows[np.minimum(counts, len(rows) - 1)]
     later = np.where(keys[after] == wanted_keys, after, NO_ROW)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tracekit.columns.arrays import Array, Bytes
+from tracekit.columns.arrays import Array, Bytes, take
+from tracekit.columns.arrow import with_nulls
 from tracekit.columns.kernels.bytewise import PADDING
 from tracekit.columns.kernels.interning import NO_TEXT, intern_all, new_table, renumber_densely
 
@@ -50,7 +51,7 @@ class Strings:
     def _add_packed(self, text: Bytes, offsets: Array) -> Array:
         ids = np.empty(len(offsets) - 1, np.int32)
         strings = len(self) + len(ids) + 1
-        text_bytes = int(self._table.offsets[len(self)]) + len(text)
+        text_bytes = int(self._table.offsets[len(self)] + offsets[-1] - offsets[0]) + PADDING
         if strings > len(self._table.offsets) or text_bytes > len(self._table.text):
             larger = new_table(strings, 2 * text_bytes)
             intern_all(larger, *self.__getstate__(), np.empty(len(self) - 1, np.int32))
@@ -85,12 +86,12 @@ class Strings:
         """Return `function(text)` for each id, calling it once for each distinct text."""
         texts, dense = self.distinct(ids)
         values: Array = np.array([function(text) for text in texts], dtype)
-        return values.take(dense)
+        return take(values, dense)
 
     def rewrite(self, ids: Array, function: Callable[[str], str | None]) -> Array:
         """Return the id of `function(text)` for each id, calling it once for each distinct text."""
         texts, dense = self.distinct(ids)
-        return self.add_all([function(text) for text in texts]).take(dense)
+        return take(self.add_all([function(text) for text in texts]), dense)
 
     def matches(self, ids: Array, pattern: str) -> Array:
         fullmatch = re.compile(pattern, re.S).fullmatch
@@ -99,7 +100,11 @@ class Strings:
     def to_arrow(self, ids: Array) -> Any:
         """Return a dictionary array that holds only the strings that it uses."""
         distinct, dense = factorise(ids, len(self))
-        indices = pa.array(dense, mask=ids == NO_TEXT if NO_TEXT in distinct else None)
+        # DuckDB 1 applies a JSON function to a whole dictionary, and would fail on the empty text.
+        for unused in np.flatnonzero(distinct == NO_TEXT):
+            dense -= dense >= max(unused, 1)
+            distinct = np.delete(distinct, unused)
+        indices = with_nulls(dense, ids != NO_TEXT)
         return pa.DictionaryArray.from_arrays(indices, self._all().take(distinct), safe=False)
 
     def _all(self) -> Any:

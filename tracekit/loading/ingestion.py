@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -14,6 +13,7 @@ import xxhash
 
 from tracekit.base.diagnostics import Diagnostic, refuse_damage, summarise
 from tracekit.base.errors import StoreError, UsageError
+from tracekit.base.machine import usable_cores
 from tracekit.base.version import VERSION
 from tracekit.loading.inputs.files import Source, default_run_name
 from tracekit.loading.inputs.remote import all_sources
@@ -62,10 +62,6 @@ def _check(request: Request) -> None:
         raise UsageError(f"--rank-from takes pid, not {request.rank_from!r}")
     if request.jobs is not None and request.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {request.jobs}")
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _content_key(sources: Sequence[Source], skipped: list[Diagnostic], request: Request) -> str:
@@ -117,7 +113,7 @@ def _build(
     from tracekit.store.pending import pending_run
 
     name = request.name or re.sub(r"[\x00-\x1f\x7f]", "_", default_run_name(request.paths, sources))
-    jobs, marker = request.jobs or _usable_cores(), _step_pattern(request)
+    jobs, marker = request.jobs or usable_cores(), _step_pattern(request)
     settings = Settings(
         request.strict, marker, request.sample_rate, catalog.memory_limit, jobs, request.names
     )

@@ -13,6 +13,7 @@ import pyarrow as pa
 from tracekit.base.meanings import Meaning
 from tracekit.base.schema import TABLES, Activity, Kind, Pass, Role
 from tracekit.columns.arrays import MISSING, NO_ROW, Array, Columns, row_count
+from tracekit.columns.arrow import as_labels, with_nulls
 from tracekit.loading.appending import RankSoFar
 from tracekit.loading.normalise import link_events, normalise
 from tracekit.loading.normalise.costs.sites import Sites
@@ -56,18 +57,13 @@ _SUMMED = (
 
 
 def _numbers(values: Array, absent: int, plus: int = 0) -> Any:
-    present = values != absent
-    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
-    data = np.add(values, plus, dtype=np.int64) if plus else np.ascontiguousarray(values, np.int64)
-    return pa.Array.from_buffers(pa.int64(), len(values), [validity, pa.py_buffer(data)])
+    data = np.add(values, plus, dtype=np.int64) if plus else np.asarray(values, np.int64)
+    return with_nulls(data, values != absent)
 
 
 def _labels(codes: Array, meanings: type[IntEnum]) -> Any:
-    labels = pa.array([meaning.name.lower() for meaning in meanings], pa.large_string())
-    indices = pa.array(
-        codes.astype(np.int32), mask=codes == 0 if meanings(0).name == "NONE" else None
-    )
-    return pa.DictionaryArray.from_arrays(indices, labels, safe=False)
+    labels = [meaning.name.lower() for meaning in meanings]
+    return as_labels(codes, labels, absent=0 if meanings(0).name == "NONE" else -1)
 
 
 class RankWriter:
@@ -103,10 +99,11 @@ class RankWriter:
     def add(self, recording: Recording, placement: Placement) -> None:
         self._adopt_tracks(recording, placement)
         steps = None if placement.is_front_end else self._steps
-        timeline = link_events(recording, self._jobs, self._names)
-        normalise(timeline, self._step_marker, steps, self._graph_sources, self._sites.copy())
+        with thread_pool(1) as packer:
+            timeline = link_events(recording, self._jobs, self._names, packer)
+            normalise(timeline, self._step_marker, steps, self._graph_sources, self._sites.copy())
         tables = {
-            "events": recording.events,
+            "events": timeline.all_columns(),
             "memory_events": recording.memory,
             "counters": recording.counters,
             "flows": timeline.flows,
@@ -114,6 +111,7 @@ class RankWriter:
             "collectives": timeline.collectives,
             "op_costs": timeline.op_costs,
         }
+        del timeline  # and with it the columns that only the passes needed
         writes: list[Callable[[], None]] = []
         for table, columns in tables.items():
             for first in range(0, row_count(columns), _PART_ROWS):
@@ -125,7 +123,8 @@ class RankWriter:
         of_memory = [*recording.memory_segments, *recording.memory_failures]
         offsets = dict.fromkeys(("stack_id", "parent_id"), self._stack_count)
         offsets |= dict.fromkeys(("first_id", "last_id", "next_id"), self._memory_count)
-        for row in (*recording.stacks, *recording.graph_nodes, *of_memory):
+        offsets = {name: n for name, n in offsets.items() if n}
+        for row in (*recording.stacks, *recording.graph_nodes, *of_memory) if offsets else ():
             row |= {name: row[name] + n for name, n in offsets.items() if row.get(name) is not None}
         for row in of_memory:
             row["file_number"] = self._file_count
@@ -148,8 +147,8 @@ class RankWriter:
             self._write_rows(table, summed)
 
     def _write_rows(self, table: str, rows: Iterable[dict[str, Any]]) -> None:
-        if ranked := [{"rank": self._rank, **row} for row in rows]:
-            self._files.write_rows(table, self._next_part(), ranked)
+        if listed := list(rows):
+            self._files.write_rows(table, self._next_part(), listed, rank=self._rank)
 
     def _next_part(self) -> str:
         self._part_count += 1

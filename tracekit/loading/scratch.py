@@ -4,7 +4,7 @@ import io
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
@@ -15,8 +15,6 @@ from tracekit.base.paths import replace_bytes
 _CLASSES = {
     "collections": ("Counter",),
     "numpy": ("dtype", "ndarray"),
-    "numpy._core.multiarray": ("_reconstruct", "scalar"),
-    "numpy._core.numeric": ("_frombuffer",),
     "tracekit.base.diagnostics": ("Findings",),
     "tracekit.base.op_costs": ("Sequences",),
     "tracekit.loading.normalise.graphs.lending": ("GraphRole",),
@@ -29,11 +27,17 @@ _CLASSES = {
     "tracekit.columns.strings": ("Strings",),
     "tracekit.loading.tasks": ("Read", "Written"),
 }
+# numpy's own functions for this are private, so their names are asked of it.
+_NUMPY_MAKERS = {
+    (maker.__module__, maker.__name__)
+    for value in (np.zeros(4), np.zeros(4)[::2], np.int64(0))
+    for maker in cast(tuple[Any, ...], value.__reduce_ex__(5))[:1]
+}
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if name not in _CLASSES.get(module, ()):
+        if name not in _CLASSES.get(module, ()) and (module, name) not in _NUMPY_MAKERS:
             raise OSError(f"an unfinished run holds a {module}.{name}, which no ingest wrote")
         return super().find_class(module, name)
 

@@ -17,6 +17,7 @@ from tracekit.base.diagnostics import Findings, refuse_damage
 from tracekit.base.errors import InputError, Unreadable
 from tracekit.base.schema import Kind
 from tracekit.columns.arrays import row_count
+from tracekit.columns.arrow import release_freed_memory
 from tracekit.loading import scratch
 from tracekit.loading.appending import RankSoFar
 from tracekit.loading.inputs.files import Source, printable
@@ -26,12 +27,7 @@ from tracekit.loading.normalise.counters import only_counters
 from tracekit.loading.normalise.dumps import Dump, describe_dump, leave_shared_history
 from tracekit.loading.normalise.duplicates import Contents, Overlaps, contents_of, fingerprint
 from tracekit.loading.normalise.extent import settle_extent
-from tracekit.loading.normalise.graphs.lending import (
-    GraphRole,
-    graph_role,
-    lenders,
-    without_events,
-)
+from tracekit.loading.normalise.graphs.lending import GraphRole, graph_role, lenders, without_events
 from tracekit.loading.normalise.ranks import UNNUMBERED, Placement
 from tracekit.loading.rank_writer import RankWriter
 from tracekit.loading.readers import NameRules, ReadOptions
@@ -40,7 +36,7 @@ from tracekit.runtime.memory_limit import expect, limited
 from tracekit.store.manifest import Parts
 from tracekit.store.parquet import RunFiles
 
-_READING_SHARE = 0.6
+_READING_SHARE, _LARGE_BYTES = 0.6, 256 << 20
 _SAY_WHY_NO_EVENTS = ("no_timeline", "graph_only", "sampled_time")
 
 
@@ -178,6 +174,8 @@ def read_capture(number: int, sources: Sequence[Source], settings: Settings) -> 
     with limited(settings.memory_limit):
         expect(memory_for(sources))
         recordings = _recordings(sources, settings)
+        if settings.jobs > 1 and memory_for(sources) > _LARGE_BYTES:
+            release_freed_memory()
         reads = [_describe(sources, one, 1 / len(recordings), settings) for one in recordings]
         if done:
             for index, read in enumerate(reads):

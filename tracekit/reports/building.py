@@ -10,10 +10,11 @@ from tracekit.analysis.session import Session
 from tracekit.base.diagnostics import summarise
 from tracekit.base.errors import UsageError
 from tracekit.reports.report import Report
+from tracekit.reports.saved import SavedReport
 from tracekit.runtime.memory_limit import limited
 from tracekit.store.catalog import StoredRun
 from tracekit.views import check_options
-from tracekit.views.view import View
+from tracekit.views.view import Result, View
 
 
 def _some_of(numbers: list[int]) -> str:
@@ -35,11 +36,8 @@ def check_selection(session: Session, selection: Selection) -> None:
             raise UsageError(f"{run.name} has no step {selection.step}. {hint}")
 
 
-def build_report(stored: StoredRun, view: View, selection: Selection) -> Report:
-
-    run = stored.manifest
-    check_options(view, selection)
-    needed = {*view.reads, "diagnostics", "sources"}
+def _build(stored: StoredRun, view: View, selection: Selection, place: SavedReport) -> Result:
+    run, needed = stored.manifest, {*view.reads, "diagnostics", "sources"}
     if selection.step is not None:
         needed.add("steps")
     with Session.open(stored) as session:
@@ -52,13 +50,21 @@ def build_report(stored: StoredRun, view: View, selection: Selection) -> Report:
         notes.append(f"Figures are sums over {len(run.ranks)} ranks; --rank picks one.")
     if not view.explains_flaws:
         notes += [line for severity, line in summarise(diagnostics) if severity != "info"]
-    report = Report(view.name, run.name, tables, notes)
+    place.save((tables, notes), session.verifier)
+    return tables, notes
+
+
+def build_report(stored: StoredRun, view: View, selection: Selection) -> Report:
+    check_options(view, selection)
+    place = SavedReport(stored, view, selection)
+    tables, notes = place.load() or _build(stored, view, selection, place)
+    report = Report(view.name, stored.manifest.name, tables, notes)
     report._document.selection = selection.as_flags()
     return report
 
 
 def build_whatif(stored: StoredRun, scales: Sequence[Scale], rank: int | None) -> Report:
-    from tracekit.views.whatif import view_of  # here, because it brings numba
+    from tracekit.views.whatif import view_of  # here, because it brings numpy
 
     report = build_report(stored, view_of(scales), Selection.of({"rank": rank}))
     changes = " ".join(shlex.join(scale.as_flag()) for scale in scales)

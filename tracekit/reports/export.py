@@ -15,10 +15,12 @@ from tracekit.analysis.collectives.matching import need_clocks
 from tracekit.analysis.replay.path import need_critical_path
 from tracekit.analysis.session import Session
 from tracekit.base.errors import TracekitError
+from tracekit.base.machine import usable_cores
 from tracekit.base.paths import replacing
 from tracekit.base.schema import EXPORTED_COLUMNS, MADE_UP_CORRELATION
 from tracekit.columns.kernels.lanes import first_nesting_lanes
 from tracekit.reports.building import check_selection
+from tracekit.runtime.threads import made_ahead
 from tracekit.store.sql import Row, among
 from tracekit.views import Selection
 
@@ -27,7 +29,7 @@ _OPENERS: dict[str, Any] = {".gz": igzip.open, ".zst": zstandard.open}
 _PARTS = {"main": "", "python": " (Python)", "meta": " (ranges)", "async": " (async)"}
 _PATH = """SELECT concat(
         json_head('X', name, 'tracekit', {pid}, 1, aligned_start_ns), ',"dur":', micros(dur_ns),
-        ',"args":', json_object('rank', rank, 'activity', activity, 'inferred', is_inferred), '}}')
+        ',"args":{{"rank":', rank, ',"activity":"', activity, '","inferred":', is_inferred, '}}}}')
     FROM critical_path
     WHERE {chosen} AND {in_steps}
         AND aligned_start_ns + dur_ns > {start} AND aligned_start_ns < {end}"""
@@ -153,6 +155,6 @@ def export(session: Session, part: Part, output: Path) -> int:
         yield b"\n]}\n"
 
     with replacing(output) as draft, _OPENERS.get(output.suffix, open)(draft, "wb") as file:
-        for piece in pieces():
+        for piece in made_ahead(pieces(), usable_cores()):
             file.write(piece)
     return int(count)

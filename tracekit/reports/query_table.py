@@ -27,6 +27,8 @@ def query_fields(result: "DuckDBPyRelation") -> list[Field]:
 
 def query_table(result: "DuckDBPyRelation", limit: int | None) -> ResultTable:
     """Return the result with exact values. With no limit its rows stream, and can be read once."""
+    from tracekit.runtime.database import python_rows
+
     fields, types = query_fields(result), [str(column_type) for column_type in result.types]
     if any("TIME ZONE" in column_type for column_type in types):  # Python would need pytz for these
         casts = ["::VARCHAR" if "TIME ZONE" in column_type else "" for column_type in types]
@@ -34,7 +36,7 @@ def query_table(result: "DuckDBPyRelation", limit: int | None) -> ResultTable:
 
     table = ResultTable("result", fields, [], hide_empty_columns=False)
     if limit is None:
-        stream = result.iter_rows()
+        stream = python_rows(result)
         first = list(islice(stream, 1))  # so that an error comes before any output
         table.rows = chain(first, stream)
     else:

@@ -4,13 +4,9 @@ They are native code because numpy also frees memory while an exception is under
 may run, and because the watch must not wait for the GIL. Addresses are plain integers here.
 """
 
-from typing import Any
-
-from numba import types
-from numba.extending import intrinsic
-
-from tracekit.columns.arrays import Array, Bytes
-from tracekit.columns.kernels.jit import callback, helper, kernel
+from tracekit.columns.arrays import Array, Bytes, Int64s
+from tracekit.columns.kernels.jit import c_function, callback, helper, kernel
+from tracekit.columns.kernels.primitives import words_at
 
 LOCK_WORDS, MOST_BLOCKS = 8, 1 << 16
 # After the lock. Blocks are pairs of a start and an end within the file, in order.
@@ -20,24 +16,13 @@ SMALLEST_BYTES = 1 << 19
 _PAGE, _DONT_NEED, _WATCH_MICROS = 4096, 4, 4000
 
 
-def _libc(name: str, arguments: int, result: Any = types.int64) -> Any:
-    return types.ExternalFunction(name, result(*[types.int64] * arguments))
-
-
-_malloc, _calloc, _realloc = _libc("malloc", 1), _libc("calloc", 2), _libc("realloc", 2)
-_free, _memset, _memmove = _libc("free", 1, types.void), _libc("memset", 3), _libc("memmove", 3)
-_lock, _unlock = _libc("pthread_mutex_lock", 1), _libc("pthread_mutex_unlock", 1)
-_reserve, _pread = _libc("posix_fallocate", 3, types.int32), _libc("pread", 4)
-_madvise, _usleep = _libc("madvise", 3), _libc("usleep", 1)
-_munmap = _libc("munmap", 2)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(context: Any, address: Any) -> Any:
-    def build(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], target.get_value_type(signature.return_type))
-
-    return types.CPointer(types.int64)(types.int64), build
+_malloc, _calloc = c_function("malloc", 1), c_function("calloc", 2)
+_realloc, _free = c_function("realloc", 2), c_function("free", 1, result_bits=0)
+_memset, _memmove = c_function("memset", 3), c_function("memmove", 3)
+_lock, _unlock = c_function("pthread_mutex_lock", 1), c_function("pthread_mutex_unlock", 1)
+_reserve, _pread = c_function("posix_fallocate", 3, result_bits=32), c_function("pread", 4)
+_madvise, _munmap = c_function("madvise", 3), c_function("munmap", 2)
+_usleep = c_function("usleep", 1)
 
 
 @helper
@@ -66,7 +51,7 @@ def release_block(state: Array, start: int) -> None:
 
 @helper
 def _allocate(context: int, size: int, zeroed: bool) -> int:
-    state = _pointer(context)
+    state = words_at(context)
     _lock(context)
     start, used = take_block(state, size), state[USED]
     # The disk's space is taken now, because to run out of it later would kill the process.
@@ -84,7 +69,7 @@ def _allocate(context: int, size: int, zeroed: bool) -> int:
 @helper
 def _size_of(context: int, address: int) -> int:
     """Return the size of the block at an address, or 0 if that is none of the file's blocks."""
-    state, size = _pointer(context), 0
+    state, size = words_at(context), 0
     if not 0 <= address - state[BASE] < state[CAPACITY]:
         return 0
     _lock(context)
@@ -98,7 +83,7 @@ def _size_of(context: int, address: int) -> int:
 
 @helper
 def _release(context: int, address: int, size: int) -> None:
-    state = _pointer(context)
+    state = words_at(context)
     _lock(context)
     release_block(state, address - state[BASE])
     if state[CLOSED]:
@@ -106,33 +91,33 @@ def _release(context: int, address: int, size: int) -> None:
     _unlock(context)
 
 
-@callback("int64(int64, int64)")
+@callback
 def allocate(context: int, size: int) -> int:
-    if size < SMALLEST_BYTES or _pointer(context)[CLOSED]:
+    if size < SMALLEST_BYTES or words_at(context)[CLOSED]:
         return int(_malloc(size))
     return _allocate(context, size, False)
 
 
-@callback("int64(int64, int64, int64)")
+@callback
 def allocate_zeros(context: int, count: int, width: int) -> int:
-    if count * width < SMALLEST_BYTES or _pointer(context)[CLOSED]:
+    if count * width < SMALLEST_BYTES or words_at(context)[CLOSED]:
         return int(_calloc(count, width))
     return _allocate(context, count * width, True)
 
 
-@callback("int64(int64, int64, int64)")
+@callback
 def resize(context: int, address: int, size: int) -> int:
     old_size = _size_of(context, address)  # numba cannot type `:=` here
     if not old_size:
         return int(_realloc(address, size))
-    moved = int(_malloc(size)) if _pointer(context)[CLOSED] else _allocate(context, size, False)
+    moved = int(_malloc(size)) if words_at(context)[CLOSED] else _allocate(context, size, False)
     if moved:
         _memmove(moved, address, min(size, old_size))
         _release(context, address, old_size)
     return moved
 
 
-@callback("void(int64, int64, int64)")
+@callback
 def release(context: int, address: int, size: int) -> None:
     own_size = _size_of(context, address)
     if own_size:
@@ -142,7 +127,7 @@ def release(context: int, address: int, size: int) -> None:
 
 
 @kernel
-def close(state: Array) -> int:
+def close(state: Int64s) -> int:
     """Unmap all but the blocks that are alive, each of which is unmapped when it is released.
 
     Returns where the last of those ends.
@@ -161,7 +146,7 @@ def close(state: Array) -> int:
 
 @kernel
 def watch_resident(
-    state: Array, statm: int, text: Bytes, most_pages: int, least_mapped: int
+    state: Int64s, statm: int, text: Bytes, most_pages: int, least_mapped: int
 ) -> None:
     """Whenever too much is resident, let go of the file's pages. They keep their content."""
     while state[WATCHED]:

@@ -12,6 +12,7 @@ from tracekit.runtime.memory_limit import PROGRAM_BYTES, limit_bytes, spill_fold
 
 Connection = duckdb.DuckDBPyConnection
 _SHARE, _BYTES_PER_THREAD = 0.4, 150 << 20  # the rest is for arrays and results
+_PYTHON_ROWS = 1024
 
 
 class _Shared(NamedTuple):
@@ -83,3 +84,18 @@ def may_be_a_bad_file(error: Exception) -> bool:
         duckdb.PermissionException,
     )
     return not isinstance(error.__cause__, of_the_query)
+
+
+def arrow_batches(result: Any, rows: int) -> Any:
+    """Return a query's result as a reader of Arrow batches."""
+    is_old = not hasattr(type(result), "to_arrow_reader")  # before DuckDB 1.5
+    return (result.fetch_arrow_reader if is_old else result.to_arrow_reader)(rows)
+
+
+def python_rows(result: Any) -> Iterator[tuple[Any, ...]]:
+    """Yield a query's rows without holding them all."""
+    if hasattr(type(result), "iter_rows"):  # from DuckDB 2 on
+        yield from result.iter_rows()
+        return
+    while rows := result.fetchmany(_PYTHON_ROWS):
+        yield from rows

@@ -67,13 +67,16 @@ def expect(byte_count: float) -> None:
     """If arrays of that size would not fit, spill from now to the end of `limited`."""
     if fits(byte_count) or is_spilling() or not (own := _limited.get()):
         return
+    cause = "only Linux spills"
     if sys.platform == "linux":
-        from tracekit.runtime.spilling import spilling
+        from tracekit.runtime.spilling import CannotSpillError, spilling
 
-        own[1].enter_context(spilling(own[0]))
-        own[1].callback(_is_spilling.reset, _is_spilling.set(True))
-    else:
-        logging.getLogger("tracekit").warning("this may exceed the memory limit: only Linux spills")
+        with suppress(CannotSpillError):
+            own[1].enter_context(spilling(own[0]))
+            own[1].callback(_is_spilling.reset, _is_spilling.set(True))
+            return
+        cause = "this release of numpy cannot be made to spill"
+    logging.getLogger("tracekit").warning("this may exceed the memory limit: %s", cause)
 
 
 def is_spilling() -> bool:

@@ -19,10 +19,15 @@ from tracekit.runtime import arena
 from tracekit.runtime.memory_limit import spill_file
 
 _LARGEST_FILE = 1 << 40
-_SET_HANDLER = 304  # PyDataMem_SetHandler, in numpy's stable table of C functions
+# These are places in numpy's table of C functions, which is stable within one ABI.
+_GET_ABI, _SET_HANDLER, _KNOWN_ABI = 0, 304, 2
 _CAPSULE_NAME = b"mem_handler"
 _RESIDENT_SHARE, _LEAST_MAPPED_SHARE = 0.8, 0.1
 _OWN_BYTES = 300 << 20  # what is resident beyond this at the start is the calling program's
+
+
+class CannotSpillError(Exception):
+    """This release of numpy takes no allocator in the way that is known here."""
 
 
 class _Handler(ctypes.Structure):
@@ -55,8 +60,13 @@ class _Arena:
         self.capsule = new_capsule(("PyCapsule_New", ctypes.pythonapi))(
             ctypes.addressof(self._handler), _CAPSULE_NAME, None
         )
-        exported = np._core.multiarray._ARRAY_API  # type: ignore[attr-defined]
-        table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(exported, None)
+        try:
+            exported = np._core.multiarray._ARRAY_API  # type: ignore[attr-defined]
+            table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(exported, None)
+        except (AttributeError, ValueError) as error:
+            raise CannotSpillError from error
+        if ctypes.PYFUNCTYPE(ctypes.c_uint)(table[_GET_ABI])() >> 24 != _KNOWN_ABI:
+            raise CannotSpillError
         self.use = ctypes.PYFUNCTYPE(anything, anything)(table[_SET_HANDLER])
         # An array may be freed as late as the interpreter's last moment.
         ctypes.pythonapi.Py_IncRef(anything(self))

@@ -1,5 +1,6 @@
 """The SQL console, which can only read the store."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ from tracekit.store.views_sql import for_duckdb
 
 TIME_LIMIT_SECONDS = 20.0
 FIRST_ROWS = Wanted(count=1000)
+_CHANGES_SETTINGS = re.compile(
+    r'"function_name":"(enable_\w+|query|json_execute_serialized_sql)"', re.IGNORECASE
+)
 
 
 @contextmanager
@@ -33,6 +37,17 @@ def _time_limit(session: UserSession) -> Iterator[None]:
         ) from error
     finally:
         timer.cancel()
+
+
+def _refuse_changes_of_settings(session: UserSession, text: str) -> None:
+    """DuckDB 1 lets a table function turn on a log file, though its settings are locked.
+
+    Functions that run other SQL could hide such a call, so they are refused too.
+    """
+    if duckdb.__version__.startswith("1."):
+        (parsed,) = session.query("SELECT json_serialize_sql($text::VARCHAR) AS tree", text=text)
+        if found := _CHANGES_SETTINGS.search(parsed["tree"]):
+            raise QueryError(f"with DuckDB 1, the console cannot call {found[1]}()")
 
 
 def _narrowed(result: duckdb.DuckDBPyRelation, wanted: Wanted) -> duckdb.DuckDBPyRelation:
@@ -50,6 +65,7 @@ def _result(run: StoredRun, text: str, wanted: Wanted) -> Iterator[duckdb.DuckDB
     if not text.strip("; \t\r\n"):
         raise UsageError("the query is empty")
     with UserSession.open(run) as session:
+        _refuse_changes_of_settings(session, text)
         folders = [f"{for_duckdb(one)}/" for one in (run.catalog.runs_folder, run.cache_folder)]
         session.execute("SET allowed_directories = $folders", {"folders": folders})
         session.execute("SET VARIABLE console_query = $text", {"text": text})

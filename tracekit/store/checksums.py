@@ -72,6 +72,13 @@ class Verifier:
                 del wanted[name]
             self._seen.update((table, name) for name in wanted)
 
+    def files_read(self) -> dict[str, list[str]]:
+        """Return the names of the stored files that have been verified, by table."""
+        found: dict[str, list[str]] = {}
+        for table, name in sorted(seen for seen in self._seen if isinstance(seen, tuple)):
+            found.setdefault(table, []).append(name)
+        return found
+
     def all_faults(self) -> Iterator[str]:
         yield from self.shortfall()
         for table in self.run.manifest.parts:

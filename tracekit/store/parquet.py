@@ -1,10 +1,10 @@
 """Writes the Parquet files of a run."""
 
-import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 import xxhash
 
 from tracekit.base.paths import make_folder
-from tracekit.base.schema import TABLES, Column
+from tracekit.base.schema import TABLES, Column, Table
 from tracekit.store.manifest import Parts, part_files
 
 ROW_GROUP_ROWS = 122_880  # DuckDB's unit of work
+RowGroup = Mapping[str, Any]
+"""It maps columns to an Arrow array or to a single value. Other columns are null."""
 
 _TEXT = pa.dictionary(pa.int32(), pa.large_string())
 _TYPES = {
@@ -25,6 +27,8 @@ _TYPES = {
     "DOUBLE": pa.float64(),
     "BOOLEAN": pa.bool_(),
 }
+# Small pages are slower, and compress worse. Before 23, pyarrow had no limit to raise.
+_LARGE_PAGES = {"max_rows_per_page": ROW_GROUP_ROWS} if pa.cpp_version_info.major >= 23 else {}
 # The columns by which a query can skip row groups.
 _INDEXED = ("rank", "id", "track_id", "start_ns", "time_ns", "step")
 
@@ -32,6 +36,12 @@ _INDEXED = ("rank", "id", "track_id", "start_ns", "time_ns", "step")
 @cache
 def _nulls(kind: str) -> Any:
     return pa.nulls(ROW_GROUP_ROWS, _TYPES[kind])
+
+
+def _array(values: list[Any], kind: str) -> Any:
+    if kind == "VARCHAR":
+        return pa.array(values, pa.large_string()).dictionary_encode()
+    return pa.array(values, _TYPES[kind])
 
 
 def _filled(column: Column, value: Any, rows: int) -> Any:
@@ -45,18 +55,38 @@ def _filled(column: Column, value: Any, rows: int) -> Any:
     return pa.repeat(pa.scalar(value, _TYPES[column.type]), rows)
 
 
-class _Summed(io.RawIOBase):
-    """Sums the bytes on their way to a file, which in object storage is costly to read back."""
+@contextmanager
+def table_writer(file: Any, table: Table, run_name: str) -> Iterator[Callable[[RowGroup], None]]:
+    """Yield a function that adds rows to a Parquet file."""
+    columns = table.columns
+    schema = pa.schema([(column.name, _TYPES[column.type]) for column in columns])
+    integers = [column.name for column in columns if column.type in ("INTEGER", "BIGINT")]
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.digest = file, xxhash.xxh3_64()
+    def write(group: RowGroup) -> None:
+        if unknown := set(group) - set(schema.names):
+            raise KeyError(f"{table.name} has no column {unknown}")
+        values = {"run": run_name, **group}
+        rows = max(len(array) for array in group.values() if isinstance(array, pa.Array))
+        arrays = [
+            value if isinstance(value, pa.Array) else _filled(column, value, rows)
+            for column in columns
+            for value in [values.get(column.name)]
+        ]
+        writer.write_table(pa.Table.from_arrays(arrays, schema=schema), ROW_GROUP_ROWS)
 
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self.digest.update(data)
-        return self._file.write(data)
+    with pq.ParquetWriter(
+        file,
+        schema,
+        compression="zstd",
+        use_dictionary=[column.name for column in columns if column.type == "VARCHAR"],
+        dictionary_pagesize_limit=64 << 20,
+        write_batch_size=ROW_GROUP_ROWS,
+        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        write_statistics=[name for name in _INDEXED if name in schema.names],
+        store_schema=False,  # so that every reader sees plain strings
+        **_LARGE_PAGES,
+    ) as writer:
+        yield write
 
 
 class RunFiles:
@@ -69,50 +99,26 @@ class RunFiles:
         for table, checksums in parts.items():
             self.parts.setdefault(table, {}).update(checksums)
 
-    def write(self, table: str, part: str, row_groups: Iterable[Mapping[str, Any]]) -> None:
-        """Write one file of a table.
-
-        Each row group maps columns to an Arrow array or to a single value. Other columns are null.
-        """
-        columns = TABLES[table].columns
-        schema = pa.schema([(column.name, _TYPES[column.type]) for column in columns])
-        integers = [column.name for column in columns if column.type in ("INTEGER", "BIGINT")]
-        make_folder(self.folder / table)
-        with (
-            (self.folder / table / f"{part}.parquet").open("wb") as file,
-            pq.ParquetWriter(
-                summed := _Summed(file),
-                schema,
-                compression="zstd",
-                use_dictionary=[column.name for column in columns if column.type == "VARCHAR"],
-                dictionary_pagesize_limit=64 << 20,
-                max_rows_per_page=ROW_GROUP_ROWS,  # small pages are slower, and compress worse
-                write_batch_size=ROW_GROUP_ROWS,
-                column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
-                write_statistics=[name for name in _INDEXED if name in schema.names],
-                store_schema=False,  # so that every reader sees plain strings
-            ) as writer,
-        ):
+    def write(self, table: str, part: str, row_groups: Iterable[RowGroup]) -> None:
+        """Write one file of a table."""
+        # In memory, the writer needs no GIL, and the checksum no second reading of object storage.
+        with table_writer(sink := pa.BufferOutputStream(), TABLES[table], self.run_name) as write:
             for group in row_groups:
-                if unknown := set(group) - set(schema.names):
-                    raise KeyError(f"{table} has no column {unknown}")
-                values = {"run": self.run_name, **group}
-                rows = max(len(array) for array in group.values() if isinstance(array, pa.Array))
-                arrays = [
-                    value if isinstance(value, pa.Array) else _filled(column, value, rows)
-                    for column in columns
-                    for value in [values.get(column.name)]
-                ]
-                writer.write_table(pa.Table.from_arrays(arrays, schema=schema), ROW_GROUP_ROWS)
-        self.include({table: {f"{part}.parquet": summed.digest.hexdigest()}})
+                write(group)
+        make_folder(self.folder / table)
+        with (self.folder / table / f"{part}.parquet").open("wb") as file:
+            file.write(data := memoryview(sink.getvalue()))
+        self.include({table: {f"{part}.parquet": xxhash.xxh3_64_hexdigest(data)}})
 
-    def write_rows(self, table: str, part: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Write a small table, if it has any rows."""
+    def write_rows(
+        self, table: str, part: str, rows: Sequence[Mapping[str, Any]], **of_all: Any
+    ) -> None:
+        """Write a small table, if it has any rows. `of_all` has the values that all rows share."""
         if rows:
-            types = {column.name: _TYPES[column.type] for column in TABLES[table].columns}
-            names = {name for row in rows for name in row}
-            group = {name: pa.array([row.get(name) for row in rows], types[name]) for name in names}
-            self.write(table, part, [group])
+            types = {column.name: column.type for column in TABLES[table].columns}
+            names = set[str]().union(*rows)
+            group = {name: _array([row.get(name) for row in rows], types[name]) for name in names}
+            self.write(table, part, [of_all | group])
 
     def complete(self) -> int:
         """Give every table a file, which has its columns, and return the run's size."""

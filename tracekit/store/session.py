@@ -3,14 +3,15 @@
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tracekit.base.diagnostics import Diagnostic
 from tracekit.base.errors import QueryError, StoreError
 from tracekit.base.paths import filesystem, is_url
-from tracekit.runtime.memory_limit import limited
+from tracekit.runtime.memory_limit import limited, spill_folder
 from tracekit.store.catalog import StoredRun
 from tracekit.store.checksums import Verifier
 from tracekit.store.manifest import Manifest, part_prefix
@@ -34,6 +35,7 @@ class StoreSession:
     """Queries a run. Defining a view opens a file, so each table is defined on first use."""
 
     may_share = True
+    _at_the_end: ExitStack
 
     def __init__(self, connection: "Connection", run: StoredRun) -> None:
         self.connection, self.run = connection, run
@@ -56,8 +58,13 @@ class StoreSession:
 
         session, may_share = None, cls.may_share and not is_url(run.folder)
         try:
-            with limited(run.catalog.memory_limit), connect(may_share) as connection:
-                (session := cls(connection, run)).need(*tables)
+            with (
+                limited(run.catalog.memory_limit),
+                ExitStack() as at_the_end,
+                connect(may_share) as connection,
+            ):
+                (session := cls(connection, run))._at_the_end = at_the_end
+                session.need(*tables)
                 yield session
             for read in (verifier.run for verifier in session._runs_read.values()):
                 if not read.catalog.holds(read.manifest):
@@ -66,6 +73,10 @@ class StoreSession:
             if session and may_be_a_bad_file(error):
                 session._check_files()
             raise
+
+    def scratch_folder(self) -> Path:
+        """Return a new folder, which lasts as long as the session."""
+        return self._at_the_end.enter_context(spill_folder())
 
     def _verifier_of(self, run: StoredRun) -> Verifier:
         if run.manifest.id not in self._runs_read:
@@ -133,7 +144,9 @@ class StoreSession:
 
     def batches(self, sql: str, **values: object) -> Any:
         """Return a large result as Arrow batches. Nothing else may use the session meanwhile."""
-        return self.connection.sql(sql, params=values or None).to_arrow_reader(_BATCH_ROWS)
+        from tracekit.runtime.database import arrow_batches
+
+        return arrow_batches(self.connection.sql(sql, params=values or None), _BATCH_ROWS)
 
     def exists(self, source: str) -> bool:
         return bool(self.connection.execute(f"SELECT 1 FROM {source} LIMIT 1").fetchall())

@@ -11,7 +11,11 @@ def among(column: str, numbers: Sequence[int]) -> str:
 
     Unlike parameters, literal integers let DuckDB skip row groups, and work in views.
     """
-    return f"{column} IN ({', '.join(str(int(n)) for n in numbers)})" if numbers else "true"
+    if not (distinct := sorted(set(map(int, numbers)))):
+        return "true"
+    if 1 < len(distinct) == distinct[-1] - distinct[0] + 1:  # a long list would become a join
+        return f"({column} BETWEEN {distinct[0]} AND {distinct[-1]})"
+    return f"{column} IN ({', '.join(map(str, distinct))})"
 
 
 def quote(text: str | None) -> str:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import defaultdict
-from importlib import import_module
 
 from tracekit.advice.advice import Advice, first_to_fix
 from tracekit.advice.memory import memory_advice, used_allocators
@@ -28,7 +27,6 @@ from tracekit.analysis.steps.times import (
 )
 from tracekit.base.results import FOR_PROGRAMS, Chart, Field, Finder, ResultTable
 from tracekit.base.units import duration, size
-from tracekit.runtime.threads import thread_pool
 from tracekit.store.sql import Row
 from tracekit.views.critical_path import UNPROFILED
 from tracekit.views.layout.columns import main_table
@@ -149,23 +147,22 @@ def _utilisation(focus: Focus, selection: Selection) -> tuple[Row, list[str]]:
 
 
 def _describe_steps(steps: Steps, selection: Selection) -> _Found:
+    from tracekit.advice.verdict import diagnose  # here, because it brings numpy
+
     session, found = steps.session, _Found()
-    with thread_pool(1) as pool:
-        # The rules bring numba, which loads while DuckDB works.
-        loading = pool.submit(import_module, "tracekit.advice.verdict")
-        with (focus := Focus(steps)).narrowed():
-            define_kernels(session, focus.selection)
-            summary = steps.summary | session.query("FROM precision_shares")[0]
-            summary |= {name: steps.facts[name] for name in ("steps", "device_ns")}
-            found.flaws = list(health.step_flaws(steps, focus.selection))
-            if steps.step is None:
-                found.notes["summary"] = health.work_in_no_step(session, focus.rank)
-            found.top_ops = top_ops(session, focus.selection, selection.limit)
-            figures, found.notes["utilisation"] = _utilisation(focus, selection)
-            summary |= {"device_busy_share": busy_share(focus.devices)} | focus.verdict()
-            summary |= focus.unprofiled() | figures
-            devices = busy_devices(session, focus.rank)
-            found.opening, found.advice = loading.result().diagnose(focus, summary)
+    with (focus := Focus(steps)).narrowed():
+        define_kernels(session, focus.selection)
+        summary = steps.summary | session.query("FROM precision_shares")[0]
+        summary |= {name: steps.facts[name] for name in ("steps", "device_ns")}
+        found.flaws = list(health.step_flaws(steps, focus.selection))
+        if steps.step is None:
+            found.notes["summary"] = health.work_in_no_step(session, focus.rank)
+        found.top_ops = top_ops(session, focus.selection, selection.limit)
+        figures, found.notes["utilisation"] = _utilisation(focus, selection)
+        summary |= {"device_busy_share": busy_share(focus.devices)} | focus.verdict()
+        summary |= focus.unprofiled() | figures
+        devices = busy_devices(session, focus.rank)
+        found.opening, found.advice = diagnose(focus, summary)
     found.summary, found.layout = [summary], focus.shape.layout
     found.notes["summary"] += profiler_notes(summary["step_ns"], summary["bound_by"], summary)
     found.notes["recommendations"] = unexplained_notes(summary)
@@ -316,4 +313,5 @@ VIEW = View(
     ("peak_tflops", "peak_gbps", "model_flops", "tokens_per_step"),
     sums_ranks=False,
     explains_flaws=True,
+    prefers_saved_path=True,
 )

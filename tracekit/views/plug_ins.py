@@ -122,6 +122,7 @@ def load_views(taken: Mapping[str, View]) -> dict[str, View]:
             (),
             partial(_build, entry.name, function),
             sums_ranks=False,
+            is_saved=False,
         )
         for entry, function in load_plug_ins("tracekit.views", check).items()
     }

@@ -23,3 +23,8 @@ class View:
     sums_ranks: bool = True
     explains_flaws: bool = False
     """The view's own notes say what is wrong with the capture, so none are added."""
+    is_saved: bool = True
+    """Its result follows from the run, the selection and `variant`, and from no other code."""
+    variant: str = ""
+    prefers_saved_path: bool = False
+    """It replays a sample of a large run, unless the whole critical path is saved."""

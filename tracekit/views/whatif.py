@@ -122,4 +122,4 @@ def view_of(scales: Sequence[Scale]) -> View:
     def build(session: Session, selection: Selection) -> Result:
         return _predict(session, scales, selection.rank)
 
-    return View("whatif", "", (), build, sums_ranks=False)
+    return View("whatif", "", (), build, sums_ranks=False, variant=repr(scales))

@@ -11,7 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scanning import scan
 from support import CNN, ROOT, read_bytes, rows
-from tracekit.ingest.chrome import chunks, scanner
+from tracekit.ingest.chrome import chunks, places
 
 texts = st.text(max_size=20) | st.text('"\\,:{}[] ph\n', max_size=20)
 scalars = (
@@ -63,14 +63,14 @@ def test_chunk_size_and_thread_count_do_not_change_the_tables(
 
 def test_cuts_are_found_in_a_minified_trace(monkeypatch):
     text = json.dumps(json.loads(read_bytes(CNN)), separators=(",", ":")).encode()
-    scanned, scan_chunk = [], scanner.scan_chunk
+    scanned, scan_plain = [], chunks.scan_plain
 
-    def counting(parser, *rest):
-        had_room = scan_chunk(parser, *rest)
-        scanned.extend([parser.end] * had_room)
-        return had_room
+    def counting(data, end, *rest):
+        outcome = scan_plain(data, end, *rest)
+        scanned.extend([end] * (outcome == places.FINISHED))
+        return outcome
 
-    monkeypatch.setattr(scanner, "scan_chunk", counting)
+    monkeypatch.setattr(chunks, "scan_plain", counting)
     scan(text, 100_000, jobs=2)
     assert len(scanned) > 3
     assert sum(scanned) == len(text)  # no byte was scanned twice
@@ -82,7 +82,7 @@ def test_dense_records_and_distinct_strings_outgrow_the_first_buffers():
 
 
 def test_a_record_past_the_size_limit_is_skipped():
-    huge = b'{"ph":"X","name":"' + b"x" * scanner.LARGEST_RECORD + b'"}'
+    huge = b'{"ph":"X","name":"' + b"x" * places.LARGEST_RECORD + b'"}'
     records, findings = scan(b"[" + huge + b',{"ph":"X","name":"next"}]', 4 << 20, jobs=2)
     assert [record["name"] for record in records["events"]] == ["next"]
     assert findings == [("broken_record", 1, 1)]

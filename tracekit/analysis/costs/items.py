@@ -24,6 +24,11 @@ def is_accounting(selection: Selection) -> bool:
     return bool(selection.account_type_regexes) and ".*" not in selection.account_type_regexes
 
 
+def needs_types(selection: Selection) -> bool:
+    is_described = any(wants(selection, column) for column in _DESCRIBED)
+    return is_described or bool(selection.define_type) or is_accounting(selection)
+
+
 def _distinct(session: Session, expression: str) -> set[str]:
     rows = session.execute(f"SELECT DISTINCT {expression} FROM typed_items").fetchall()
     return {text for (text,) in rows if text}
@@ -43,8 +48,7 @@ def account(session: Session, selection: Selection) -> list[str]:
     session.run_queries("items", selection)
     if session.exists("node_items WHERE flops IS NOT NULL"):
         session.execute(_NEVER_RAN)
-    is_typed = any(wants(selection, column) for column in _DESCRIBED) or selection.define_type
-    if not (is_typed or is_accounting(selection)):
+    if not needs_types(selection):
         session.execute("CREATE TEMP VIEW items AS FROM all_items")
         return []
 

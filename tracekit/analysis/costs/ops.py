@@ -69,6 +69,8 @@ def filter_rows(rows: list[Row], selection: Selection) -> tuple[list[Row], list[
 def accounted_rows(session: Session, selection: Selection) -> tuple[list[Row], list[str]]:
     notes = items.account(session, selection) + items.define_loose_memory(session, selection)
     sql = grouping(session, selection) | {"amounts": items.amounts(selection)}
+    if not (sql["keys"] or items.needs_types(selection)):
+        sql["source"] = "summed_items"
     session.run_queries("op", selection, **sql)
     return _completed(session.query("FROM by_name")), notes
 

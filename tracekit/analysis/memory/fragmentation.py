@@ -1,9 +1,6 @@
 """Chooses the allocator and the moment whose free memory is studied."""
 
-from tracekit.analysis.memory.allocators import (
-    focus_on,
-    recording_notes,
-)
+from tracekit.analysis.memory.allocators import focus_on, recording_notes
 from tracekit.analysis.memory.failures import recorded_failures
 from tracekit.analysis.selection import Selection
 from tracekit.analysis.session import Session
@@ -27,7 +24,7 @@ def study_fragmentation(
         raise UsageError(f"--{'request' if request == 0 else 'capacity'} must be above 0")
     if not (allocators := [row for row in allocators if row["peak_id"] is not None]):
         return {}, "", []
-    from tracekit.analysis.memory.free_space import FreeSpace  # here, because it brings numba
+    from tracekit.analysis.memory.free_space import FreeSpace  # here, because it brings numpy
 
     failures = recorded_failures(session, allocators) if selection.at is None else []
     failure = failures[0] if failures and request is None else None

@@ -9,7 +9,7 @@ from tracekit.analysis.replay.pauses import Pauses
 from tracekit.analysis.replay.waits import LONG_PAUSE_NS, PAUSES, Link
 from tracekit.base.meanings import Meaning
 from tracekit.base.schema import Activity, Kind
-from tracekit.columns.arrays import NO_ROW, Array, Mask, follow, is_any_of
+from tracekit.columns.arrays import NO_ROW, Array, Mask, follow, is_any_of, no_rows
 from tracekit.columns.joins import rank_among
 
 _SEVERAL_CALLS = 5
@@ -33,7 +33,9 @@ class OtherKind(IntEnum):
 
 def _calls_functions(graph: Graph, edges: Array) -> Mask:
     """Return the edges during which their thread begins several Python functions of some length."""
-    hints, lane = graph.events.hints, follow(graph.owner[edges], graph.events.lane)
+    if not len((hints := graph.events.hints)["key"]):
+        return np.zeros(len(edges), bool)
+    lane = follow(graph.owner[edges], graph.events.lane)
     rows = np.flatnonzero(~is_any_of(hints["meaning"], (Meaning.WAIT, Meaning.POLL, Meaning.SLEEP)))
     rows = rows[np.lexsort((hints["start"][rows], hints["lane"][rows]))]
     before, after = (
@@ -43,17 +45,15 @@ def _calls_functions(graph: Graph, edges: Array) -> Mask:
     return np.asarray(after - before >= _SEVERAL_CALLS)
 
 
-def explain_other(graph: Graph, pauses: Pauses, edges: Array) -> tuple[Array, Array]:
-    """Return the `OtherKind` of each edge, and the row of `Events.hints` that names it, if any."""
+def _explain(graph: Graph, pauses: Pauses, edges: Array) -> tuple[Array, Array]:
     events, head, length = graph.events, graph.head[edges], graph.weight[edges]
     pause = np.searchsorted(pauses.point, head)
     pause = np.where(np.append(pauses.point, NO_ROW)[pause] == head, pause, NO_ROW)
-    hint, is_other = follow(pause, pauses.hint), graph.activity[edges] == Activity.OTHER
+    hint = follow(pause, pauses.hint)
     kind, is_short = follow(graph.label[edges], events.kind), length < LONG_PAUSE_NS
     waits = is_any_of(events.hints["meaning"], (Meaning.WAIT, Meaning.POLL, Meaning.SLEEP))
     is_range = is_any_of(kind, (Kind.ANNOTATION, Kind.SPAN, Kind.OP))
     rules = (
-        (~is_other, OtherKind.NONE),
         (graph.tail[edges] == 0, OtherKind.UNKNOWN),
         ((head >= events.host_points) & (length > _BETWEEN_KERNELS_NS), OtherKind.UNKNOWN),
         (head >= events.host_points, OtherKind.BETWEEN_KERNELS),
@@ -68,12 +68,21 @@ def explain_other(graph: Graph, pauses: Pauses, edges: Array) -> tuple[Array, Ar
         ),
     )
     found = np.select([holds for holds, _ in rules], [kind for _, kind in rules], OtherKind.UNKNOWN)
-    return found, np.where(is_other & ~is_short, hint, NO_ROW)
+    return found, np.where(is_short, NO_ROW, hint)
+
+
+def explain_other(graph: Graph, pauses: Pauses, edges: Array) -> tuple[Array, Array]:
+    """Return the `OtherKind` of each edge, and the row of `Events.hints` that names it, if any."""
+    kinds, hints = np.full(len(edges), OtherKind.NONE, np.int8), no_rows(len(edges))
+    others = np.flatnonzero(graph.activity[edges] == Activity.OTHER)
+    kinds[others], hints[others] = _explain(graph, pauses, edges[others])
+    return kinds, hints
 
 
 def _within_inferred_pauses(graph: Graph, times: Times, edges: Array) -> Mask:
     """Return the edges of a path that end while a thread is inferred to be waiting for them."""
-    is_pause = is_any_of(graph.link, PAUSES)
+    if not (is_pause := is_any_of(graph.link, PAUSES))[edges].any():
+        return np.zeros(len(edges), bool)
     is_resumed = np.zeros(len(graph.time), bool)
     is_resumed[graph.head[edges[is_pause[edges]]]] = True
     others = is_resumed[graph.head] & ~is_pause & (times.weight != CUT)
@@ -92,4 +101,4 @@ def basis_of_path(graph: Graph, times: Times, edges: Array, other_kinds: Array) 
         [other_kinds == OtherKind.UNKNOWN, is_inferred],
         [Basis.UNEXPLAINED, Basis.INFERRED],
         Basis.RECORDED,
-    )
+    ).astype(np.int8)

@@ -149,7 +149,8 @@ class Events:
         self.in_step = columns["in_step"][order] > 0
         self.is_main = np.isin(self.lane, steps.rank << 32 | main[steps.rank])
         self.launcher = self.rows_of(columns["launcher"][order])
-        self.cuts = np.argsort(order)[count:].reshape(-1, 2)
+        cut_rows = np.flatnonzero(order >= count)
+        self.cuts = cut_rows[np.argsort(order[cut_rows])].reshape(-1, 2)
         self._place_points()
         self.prepares_input = self._done_for_input(flows)
 
@@ -188,13 +189,15 @@ class Events:
 
     @cached_property
     def _by_key(self) -> Array:
-        return np.argsort(self.key)
+        return np.argsort(self.key, kind="stable")  # which is quick, as they are nearly in order
 
     def rows_of(self, keys: Array) -> Array:
-        place = np.searchsorted(self.key[self._by_key], keys).clip(max=len(self.key) - 1)
-        return np.where(
-            (self.key[self._by_key[place]] == keys) & (keys >= 0), self._by_key[place], NO_ROW
-        )
+        rows, wanted = np.full(len(keys), NO_ROW), np.flatnonzero(keys >= 0)
+        if len(wanted):
+            place = np.searchsorted(self.key[self._by_key], keys[wanted])
+            found = self._by_key[place.clip(max=len(self.key) - 1)]
+            rows[wanted] = np.where(self.key[found] == keys[wanted], found, NO_ROW)
+        return rows
 
     def end_by(self, rows: Array, times: Array) -> None:
         """Cut spans short that are known to have done their work by these times."""

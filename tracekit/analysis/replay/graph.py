@@ -8,7 +8,7 @@ import numpy as np
 from tracekit.analysis.replay.events import Events
 from tracekit.analysis.replay.waits import PAUSES, Link, Waits
 from tracekit.base.schema import Activity
-from tracekit.columns.arrays import NO_ROW, Array, follow, is_any_of
+from tracekit.columns.arrays import NO_ROW, Array, follow, is_any_of, sort_order
 from tracekit.columns.joins import latest_match
 from tracekit.columns.kernels.graphs import earliest_times, latest_times, order_points, walk_back
 
@@ -54,25 +54,27 @@ class Graph:
         self.events, self.time = events, np.append(events.time, extra_times).astype(np.int64)
         parts = [*waits, _order_edges(events)]
         tail, head = (np.concatenate([part[n] for part in parts]).astype(np.int64) for n in (0, 1))
-        link, inferred = (
-            np.repeat([p[n] for p in parts], [len(p.head) for p in parts]) for n in (2, 3)
-        )
-        is_skewed = (tail != NO_ROW) & (self.time[tail] > self.time[head]) & ~inferred
-        tail[is_skewed] = _pulled_back(events, tail[is_skewed], self.time[head[is_skewed]])
+        counts = [len(part.head) for part in parts]
+        link = np.repeat(np.array([part.link for part in parts], np.int8), counts)
+        inferred = np.repeat([part.is_inferred for part in parts], counts)
         is_early = (tail != NO_ROW) & (self.time[tail] > self.time[head])
+        skewed = np.flatnonzero(is_early & ~inferred)
+        tail[skewed] = _pulled_back(events, tail[skewed], self.time[head[skewed]])
+        is_early[skewed] = self.time[tail[skewed]] > self.time[head[skewed]]
         kept = np.flatnonzero((tail != NO_ROW) & ~is_early)
         # The edge that a point really waited for comes first. Of equals, that is its own order.
-        kept = kept[np.lexsort((link[kept], -self.time[tail[kept]], head[kept]))]
+        kept = kept[sort_order(head[kept], -self.time[tail[kept]], link[kept])]
         self._connect(tail[kept], head[kept])
         closes_cycle = self._sort()
-        self.mended = int(np.count_nonzero(is_skewed))
-        kept = kept[~closes_cycle]
+        self.mended = len(skewed)
+        if closes_cycle.any():
+            kept = kept[~closes_cycle]
+            self._connect(tail[kept], head[kept])
 
         # A point that waits for nothing keeps its time.
-        is_reached = np.bincount(head[kept], minlength=len(self.time)) > 0
-        loose = np.flatnonzero(~is_reached)[1:]
-        at = np.searchsorted(head[kept], loose)
-        self._connect(np.insert(tail[kept], at, 0), np.insert(head[kept], at, loose))
+        loose = np.flatnonzero(np.diff(self._first_edge) == 0)[1:]
+        at = self._first_edge[loose]
+        self._connect(np.insert(self.tail, at, 0), np.insert(self.head, at, loose))
         self.link, self.is_inferred = (
             np.insert(link[kept], at, Link.ORDER),
             np.insert(inferred[kept], at, False),
@@ -97,10 +99,10 @@ class Graph:
         self.length = self.time[head] - self.time[self.tail]
         usual = np.array([_USUAL_NS.get(kind, 0) for kind in Link])[link]
         usual[(link == Link.ORDER) & (head < events.host_points)] = 0
-        is_waited_for = (self._first_edge[head] == np.arange(len(head))) | (link == Link.UNTRACED)
+        first = self._first_edge[head]
+        is_waited_for = (first == np.arange(len(head))) | (link == Link.UNTRACED)
         self.weight = np.where(is_waited_for, self.length, np.minimum(self.length, usual))
         # What a thread does between the end of a wait and its next event remains without the wait.
-        first = self._first_edge[head]
         resumes = (link == Link.ORDER) & is_any_of(link[first], PAUSES)
         self.weight[resumes] = self.length[first[resumes]]
         is_pinned = np.isin(head, head[link == Link.UNTRACED]) & (link == Link.ORDER)

@@ -17,6 +17,7 @@ from tracekit.analysis.replay.graph import CUT, Graph, Times
 from tracekit.analysis.replay.limits import limit_of
 from tracekit.analysis.replay.pauses import infer_pauses
 from tracekit.analysis.replay.step_points import place_steps
+from tracekit.analysis.replay.stretches import BYTES_PER_EVENT, Surroundings
 from tracekit.analysis.replay.thread_waits import thread_waits
 from tracekit.analysis.replay.waits import BETWEEN_RANKS, ExtraPoints, Link, last_of_runs
 from tracekit.analysis.rows import ratio
@@ -26,11 +27,9 @@ from tracekit.base.diagnostics import UNKNOWN_DEVICE
 from tracekit.base.schema import Activity
 from tracekit.columns.arrays import MISSING, NO_ROW, Array, Columns, follow
 from tracekit.columns.joins import group_rows
-from tracekit.runtime.memory_limit import expect, limit_bytes
+from tracekit.runtime.memory_limit import expect
 from tracekit.store.sql import among
 
-BYTES_PER_EVENT = 800
-_SHARE_OF_LIMIT, _FEWEST_STEPS = 0.27, 2
 _STEPS = """SELECT rank, step, start_ns, start_ns + dur_ns AS end_ns, from_ns, until_ns,
     coalesce(event_id, -1) AS event_id, event_count,
     (rank, step) IN (SELECT (rank, step) FROM {typical}) AS is_typical,
@@ -44,20 +43,6 @@ _MATCHED = """SELECT (rank::BIGINT << 32) + event_id AS key, collective_id,
     type IN ('send', 'recv', 'send_recv') AS is_message, type = 'send' AS is_send,
     type = 'recv' AS is_receive
     FROM matched_collectives WHERE collective_id IS NOT NULL AND {chosen}"""
-
-
-def stretches(session: Session) -> list[list[int]]:
-    """Return the steps' numbers in time order, in as few parts as the memory limit allows."""
-    sizes = (
-        "SELECT step, sum(event_count) FROM step_times GROUP BY step ORDER BY min(start_ns), step"
-    )
-    room, parts, used = _SHARE_OF_LIMIT * limit_bytes() / BYTES_PER_EVENT, [list[int]()], 0
-    for number, events in session.execute(sizes).fetchall():
-        if used + events > room and len(parts[-1]) >= _FEWEST_STEPS:
-            parts, used = [*parts, []], 0
-        parts[-1].append(number)
-        used += events
-    return parts
 
 
 class Pieces(NamedTuple):
@@ -87,6 +72,7 @@ class Model:
         ranks: Sequence[int] = (),
         steps: Sequence[int] = (),
         names: Sequence[str] = (),
+        surroundings: Surroundings | None = None,
     ) -> None:
         """Replay the given ranks and steps, or all. The subquery `typical` has those that count.
 
@@ -101,10 +87,13 @@ class Model:
             **fetch_columns(session, f"({_STEPS.format(typical=typical, **own)})")
         )
         expect(BYTES_PER_EVENT * int(self.steps.event_count.sum()))
-        chosen = own["ranks"]
+        chosen = of_calls = own["ranks"]
         if steps:
-            chosen += f" AND {among('step', [*{*steps, *(n - 1 for n in steps)}])}"
-            chosen += f" AND step BETWEEN {min(steps) - 1} AND {max(steps)}"
+            loaded = among("step", [*{*steps, *(n - 1 for n in steps)}])
+            around = f"step BETWEEN {min(steps) - 1} AND {max(steps)}"  # which skips row groups
+            of_calls += f" AND coalesce({loaded}, {surroundings is not None})"
+            own_events = f"{loaded} AND {around}"
+            chosen += f" AND {surroundings.as_sql(loaded) if surroundings else own_events}"
         self.chosen = chosen
         """It tests, in SQL, whether an event is of the ranks and steps that are loaded."""
         session.create_table("scaled_names", {"name": "VARCHAR"}, ([name] for name in names))
@@ -115,6 +104,7 @@ class Model:
                 "replay",
                 Selection(),
                 chosen=chosen,
+                of_calls=of_calls,
                 in_steps=in_steps,
                 missing=MISSING,
                 calls="matched_collectives" if len(offsets) > 1 else _LONE_CALLS,
@@ -124,7 +114,7 @@ class Model:
             self.events = Events(session, self.steps, offsets, flows)
         extra, stages = ExtraPoints(self.events), np.zeros(len(self.events.shift), np.int64)
         if len(offsets) > 1:
-            calls = fetch_columns(session, f"({_MATCHED.format(chosen=chosen)})")
+            calls = fetch_columns(session, f"({_MATCHED.format(chosen=of_calls)})")
             self._join_collectives(calls, extra)
             stages = find_stages(self.events, *self._messages(calls))
         self._points = place_steps(self.events, self.steps, extra)
@@ -296,8 +286,8 @@ _NOTES = {
     "than it did, unless it is scaled itself.",
     "mended": "Of the recorded dependencies, {:,} went back in time, as when clocks differ. Each "
     "now starts at the last moment that it can.",
-    "stretches": "To fit the memory limit, the run is replayed in {:,} stretches of steps. Slack "
-    "is measured to the end of each, and events that are in no step are left out.",
+    "stretches": "The run is large, so it is replayed in {:,} stretches of steps. Slack is "
+    "measured to the end of each, and waits that are not on record are inferred within each.",
 }
 
 

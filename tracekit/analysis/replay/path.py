@@ -1,6 +1,10 @@
 """Defines the tables of the critical path, from their saved files if there are any."""
 
+from pathlib import Path
+
+from tracekit.analysis.saved import saved_files
 from tracekit.analysis.session import Session
+from tracekit.store.catalog import StoredRun
 from tracekit.store.sql import Row
 
 BEFORE_FIRST_EVENT = "(before the first event)"
@@ -11,6 +15,10 @@ def _files(session: Session, rank: int | None) -> dict[str, str]:
     return {"slack": "slack"} | {name: name + suffix for name in ("critical_path", "path_notes")}
 
 
+def saved_paths(run: StoredRun) -> list[str]:
+    return sorted(name for name in saved_files(run) if name.startswith("critical_path"))
+
+
 def has_saved_path(session: Session, rank: int | None) -> bool:
     return not session.load(_files(session, rank))
 
@@ -18,10 +26,10 @@ def has_saved_path(session: Session, rank: int | None) -> bool:
 def need_critical_path(session: Session, rank: int | None = None) -> list[str]:
     """Define `critical_path` and `slack`, and return the notes on them. It may end on a rank."""
 
-    def build() -> None:
-        from tracekit.analysis.replay.path_tables import build_path  # here, as it brings numba
+    def build() -> dict[str, Path]:
+        from tracekit.analysis.replay.path_tables import build_path  # here, as it brings numpy
 
-        build_path(session, rank)
+        return build_path(session, rank)
 
     session.load_or_build(_files(session, rank), build)
     return [row["note"] for row in session.query("FROM path_notes")]

@@ -8,17 +8,13 @@ import numpy as np
 
 from tracekit.analysis.patterns import as_pattern, matches
 from tracekit.analysis.replay.balance import stage_rows
-from tracekit.analysis.replay.changes import (
-    SCENARIOS,
-    Change,
-    change_of,
-    holds_a_launch,
-)
+from tracekit.analysis.replay.changes import SCENARIOS, Change, change_of, holds_a_launch
 from tracekit.analysis.replay.limits import limit_of_parts
-from tracekit.analysis.replay.model import Model, stretches
+from tracekit.analysis.replay.model import Model
 from tracekit.analysis.replay.outcomes import Outcomes
 from tracekit.analysis.replay.selected_edges import named_edges
 from tracekit.analysis.replay.selectors import ABOUT_ALL_RANKS, Scale
+from tracekit.analysis.replay.stretches import fewest_stretches
 from tracekit.analysis.replay.waits import BETWEEN_RANKS, Link
 from tracekit.analysis.rows import ratio
 from tracekit.analysis.steps.sample import is_small, sampled_steps
@@ -112,7 +108,7 @@ def _model(steps: Steps, scales: Sequence[Scale]) -> tuple[Model, list[str]]:
                 "typical step. A change that is given is replayed on all steps."
             )
             return Model(session, steps.typical, steps=sample), [note]
-    if len(parts := stretches(session)) == 1:
+    if len(parts := [one.steps for one in fewest_stretches(session)]) == 1:
         return Model(session, steps.typical, names=frames), []
     typical = {step for (step,) in session.execute(f"SELECT step FROM {steps.typical}").fetchall()}
     parts = [part for part in parts if not typical.isdisjoint(part)]

@@ -58,7 +58,7 @@ class Focus:
 
     @cached_property
     def model(self) -> "Model":
-        from tracekit.analysis.replay.model import Model  # here, because it brings numba
+        from tracekit.analysis.replay.model import Model  # here, because it brings numpy
 
         session, typical = self.steps.session, self.steps.typical_of_all_ranks
         if is_small(session):
@@ -78,7 +78,7 @@ class Focus:
 
     def unprofiled(self) -> Row:
         """Return the step time and the limit that the job would have without the profiler."""
-        from tracekit.analysis.replay.outcomes import Outcomes  # here, because it brings numba
+        from tracekit.analysis.replay.outcomes import Outcomes  # here, because it brings numpy
 
         found = Outcomes(self.steps.session, self.model, None).unprofiled()
         if found["unprofiled_step_ns"] and (recorded := self.model.step_ns(self.model.recorded)):

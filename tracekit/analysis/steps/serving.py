@@ -69,7 +69,7 @@ class Serving:
         self.session.run_queries(f"serving/{name}", self._rank, **sql)
 
     def _read_labels(self, rank: int) -> set[str]:
-        from tracekit.loading.recording import Trait  # here, because it brings numba
+        from tracekit.loading.recording import Trait  # here, because it brings numpy
 
         self.session.execute(_LABELS.format(rank=int(rank), serves=int(Trait.SERVES)))
         found = self.session.execute("SELECT DISTINCT name FROM served_labels").fetchall()

@@ -1,6 +1,6 @@
 """Pairs each free with its allocation."""
 
-from tracekit.columns.arrays import NO_ROW, Array, Mask
+from tracekit.columns.arrays import NO_ROW, Bytes, Int32s, Int64s, Mask
 from tracekit.columns.kernels.jit import kernel
 
 PAIRED, UNALLOCATED, REUSED, FREED_TWICE = range(4)
@@ -9,7 +9,7 @@ _FREED = -2  # in `latest`: the last that was seen of the key is a free
 
 @kernel
 def pair_frees(
-    key: Array, size: Array, is_address: Mask, latest: Array, freed_by: Array, verdict: Array
+    key: Int32s, size: Int64s, is_address: Mask, latest: Int32s, freed_by: Int32s, verdict: Bytes
 ) -> None:
     """Pair each free with the latest live allocation of its key. An address holds only one.
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tracekit.columns.arrays import NO_ROW, Array, Mask
+from tracekit.columns.arrays import NO_ROW, Array, Floats, Int64s, Mask, MaskRows
 from tracekit.columns.kernels.jit import helper, kernel
 
 LOOK_BACK = 50
@@ -15,22 +15,22 @@ class Calls(NamedTuple):
     Ranks are numbered without gaps.
     """
 
-    place: Array  # its rank's number
-    start: Array
-    end: Array
-    wait: Array
-    exposed: Array  # the part of the wait that no compute overlaps
-    meeting: Array  # its group if all members end it together, and else -1
-    late: Array  # the call of the rank that it waited for
-    previous: Array  # its rank's call before it
+    place: Int64s  # its rank's number
+    start: Int64s
+    end: Int64s
+    wait: Int64s
+    exposed: Int64s  # the part of the wait that no compute overlaps
+    meeting: Int64s  # its group if all members end it together, and else -1
+    late: Int64s  # the call of the rank that it waited for
+    previous: Int64s  # its rank's call before it
 
 
 class Blame(NamedTuple):
     """Holds each call's blame, in the entries from `first[call]` to `first[call + 1]`."""
 
-    first: Array
-    place: Array
-    time: Array
+    first: Int64s
+    place: Int64s
+    time: Floats
 
 
 @helper
@@ -53,7 +53,7 @@ def _add_earlier_waits(
 
 
 @kernel
-def share_blame(calls: Calls, is_member: Mask, sums: Array, blame: Blame) -> bool:
+def share_blame(calls: Calls, is_member: MaskRows, sums: Floats, blame: Blame) -> bool:
     """Share out each wait. A rank that was late because it had to wait passes that blame on.
 
     `sums` has a zero for each rank. Returns False if `blame` has too little room.

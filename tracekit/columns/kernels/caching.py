@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tracekit.columns.arrays import NO_ROW, Array, Mask
+from tracekit.columns.arrays import NO_ROW, Int32s, Int64Rows, Int64s, Mask
 from tracekit.columns.kernels.jit import helper, inline, kernel
 
 MIB = 1 << 20
@@ -22,13 +22,13 @@ BLOCKS, LISTED, SPARE, RESERVED, PEAK, DRIVER_CALLS, NEW_SEGMENTS = range(7)
 
 
 class Cache(NamedTuple):
-    blocks: Array  # a row for each
-    listed: Array  # the free and the unmapped blocks, in the order of `_key`
-    counts: Array
+    blocks: Int64Rows  # a row for each
+    listed: Int64s  # the free and the unmapped blocks, in the order of `_key`
+    counts: Int64s
     is_expandable: Mask  # these three by pool
     is_private: Mask
-    origin: Array  # where its expandable segment begins
-    addresses: Array  # those that the driver gave to the recorded segments
+    origin: Int64s  # where its expandable segment begins
+    addresses: Int64s  # those that the driver gave to the recorded segments
 
 
 class Policy(NamedTuple):
@@ -280,11 +280,11 @@ def _allocate(cache: Cache, policy: Policy, pool: int, size: int) -> int:
 def run_allocator(
     cache: Cache,
     policy: Policy,
-    size: Array,
-    owner: Array,
-    frees: Array,
-    releases: Array,
-    block_of: Array,
+    size: Int64s,
+    owner: Int32s,
+    frees: Int32s,
+    releases: Int64Rows,
+    block_of: Int64s,
 ) -> None:
     """Run the model. Each row may free the block of `frees[row]`, and allocate for its owner.
 

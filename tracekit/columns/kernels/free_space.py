@@ -7,21 +7,21 @@ two slots that are always occupied.
 
 from typing import NamedTuple
 
-from tracekit.columns.arrays import NO_ROW, Array
+from tracekit.columns.arrays import NO_ROW, Array, Int32s, Int64Rows, Int64s
 from tracekit.columns.kernels.jit import helper, inline, kernel
 
 FREE, LARGEST, POOL_FREE, POOL_LARGEST = range(4)
 
 
 class Space(NamedTuple):
-    tree: Array
-    start: Array  # these three by slot
-    end: Array
-    pool: Array
-    first_slot: Array  # these four by pool; this one has a last entry for the end
-    free: Array  # this one has a last entry for all pools
-    unsplit: Array  # the largest remainder that goes with the block before it
-    max_split: Array  # a block of this size is not split
+    tree: Int64s
+    start: Int64s  # these three by slot
+    end: Int64s
+    pool: Int64s
+    first_slot: Int64s  # these four by pool; this one has a last entry for the end
+    free: Int64s  # this one has a last entry for all pools
+    unsplit: Int64s  # the largest remainder that goes with the block before it
+    max_split: Int64s  # a block of this size is not split
 
 
 @inline
@@ -83,7 +83,12 @@ def _largest_between(tree: Array, low: int, high: int) -> int:
 
 @kernel
 def replay_blocks(
-    space: Space, mappings: Array, emptied: Array, filled: Array, size: Array, figures: Array
+    space: Space,
+    mappings: Int64Rows,
+    emptied: Int32s,
+    filled: Int32s,
+    size: Int64s,
+    figures: Int64Rows,
 ) -> None:
     """Empty and fill each row's slots, and write the free space after each row to `figures`.
 

@@ -1,6 +1,6 @@
 """Kernels over a graph of points in time. Edges are sorted by head, from `first_edge[head]` on."""
 
-from tracekit.columns.arrays import NO_ROW, Array, Mask
+from tracekit.columns.arrays import NO_ROW, Bytes, Int64Rows, Int64s, Mask
 from tracekit.columns.kernels.jit import kernel
 
 START, END, PARENT = range(3)
@@ -9,7 +9,9 @@ _NEW, _OPEN, _DONE = range(3)
 
 
 @kernel
-def place_points(lane: Array, start: Array, end: Array, spans: Array, points: Array) -> None:
+def place_points(
+    lane: Int64s, start: Int64s, end: Int64s, spans: Int64Rows, points: Int64Rows
+) -> None:
     """Give each span its two points and its parent.
 
     Of two that are staggered, the one that loses less is cut: the later's end, or the earlier's.
@@ -34,7 +36,12 @@ def place_points(lane: Array, start: Array, end: Array, spans: Array, points: Ar
 
 @kernel
 def order_points(
-    first_edge: Array, tail: Array, state: Array, stack: Array, order: Array, closes_cycle: Mask
+    first_edge: Int64s,
+    tail: Int64s,
+    state: Bytes,
+    stack: Int64Rows,
+    order: Int64s,
+    closes_cycle: Mask,
 ) -> None:
     """Put each point after those that it depends on. `state` starts as zeros."""
     placed = 0
@@ -57,7 +64,7 @@ def order_points(
 
 @kernel
 def earliest_times(
-    order: Array, first_edge: Array, tail: Array, weight: Array, time: Array, binding: Array
+    order: Int64s, first_edge: Int64s, tail: Int64s, weight: Int64s, time: Int64s, binding: Int64s
 ) -> None:
     """`binding` gets the first edge that sets each time. Edges of negative weight are cut."""
     for point in order:
@@ -69,7 +76,9 @@ def earliest_times(
 
 
 @kernel
-def latest_times(order: Array, first_edge: Array, tail: Array, weight: Array, time: Array) -> None:
+def latest_times(
+    order: Int64s, first_edge: Int64s, tail: Int64s, weight: Int64s, time: Int64s
+) -> None:
     """Lower each point's time to the latest at which it delays none that follows."""
     for index in range(len(order) - 1, -1, -1):
         point = order[index]
@@ -78,7 +87,7 @@ def latest_times(order: Array, first_edge: Array, tail: Array, weight: Array, ti
 
 
 @kernel
-def running_max_by_group(group: Array, values: Array) -> None:
+def running_max_by_group(group: Int64s, values: Int64s) -> None:
     """Raise each value to the greatest so far in its run of equal groups."""
     for row in range(1, len(values)):
         if group[row] == group[row - 1]:
@@ -86,7 +95,7 @@ def running_max_by_group(group: Array, values: Array) -> None:
 
 
 @kernel
-def last_at_most(values: Array, low: Array, high: Array, limit: Array, found: Array) -> None:
+def last_at_most(values: Int64s, low: Int64s, high: Int64s, limit: Int64s, found: Int64s) -> None:
     """Find, in each range of rows from `low` to before `high`, the last value within its limit."""
     for wanted in range(len(found)):
         row = high[wanted] - 1
@@ -96,7 +105,7 @@ def last_at_most(values: Array, low: Array, high: Array, limit: Array, found: Ar
 
 
 @kernel
-def walk_back(point: int, binding: Array, tail: Array, edges: Array) -> int:
+def walk_back(point: int, binding: Int64s, tail: Int64s, edges: Int64s) -> int:
     count = 0
     while binding[point] != NO_ROW:
         edges[count], count = binding[point], count + 1

@@ -4,16 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracekit.columns.arrays import Array, Bytes
-from tracekit.columns.kernels.bytewise import (
-    PADDING,
-    byte_at,
-    copy_bytes,
-    same_bytes,
-    short_word,
-    word_at,
-)
+from tracekit.columns.arrays import Bytes, Int32s, Int64Rows, Int64s
+from tracekit.columns.kernels.bytewise import PADDING, copy_bytes, same_bytes, short_word
 from tracekit.columns.kernels.jit import inline, kernel
+from tracekit.columns.kernels.primitives import byte_at, word_at
 
 NO_TEXT = 0
 """This id stands for a null string."""
@@ -23,9 +17,9 @@ _MIXER = 0x2545F4914F6CDD1D
 
 class InternTable(NamedTuple):
     text: Bytes
-    offsets: Array  # string i is text[offsets[i]:offsets[i + 1]], as in Arrow
-    slots: Array  # open addressing; a power of two, and never more than half full
-    size: Array  # one item: the number of ids in use
+    offsets: Int64s  # string i is text[offsets[i]:offsets[i + 1]], as in Arrow
+    slots: Int32s  # open addressing; a power of two, and never more than half full
+    size: Int64s  # one item: the number of ids in use
 
 
 def new_table(strings: int, text_bytes: int) -> InternTable:
@@ -67,7 +61,7 @@ def intern(table: InternTable, data: Bytes, start: int, stop: int) -> int:
 
 
 @kernel
-def intern_all(table: InternTable, text: Bytes, offsets: Array, ids: Array) -> None:
+def intern_all(table: InternTable, text: Bytes, offsets: Int64s, ids: Int32s) -> None:
     for index in range(len(ids)):
         ids[index] = intern(table, text, offsets[index], offsets[index + 1])
 
@@ -91,7 +85,7 @@ def find_keyword(keywords: Bytes, count: int, data: Bytes, start: int, stop: int
 
 
 @kernel
-def renumber_densely(ids: Array, seen: Array, dense: Array, distinct: Array) -> int:
+def renumber_densely(ids: Int32s, seen: Int32s, dense: Int32s, distinct: Int32s) -> int:
     """Number the distinct ids 0, 1, ... in order of appearance, and return how many there are.
 
     `seen` has a zero for each possible id, and is left so.
@@ -109,24 +103,26 @@ def renumber_densely(ids: Array, seen: Array, dense: Array, distinct: Array) -> 
 
 
 @kernel
-def number_pairs(left: Array, right: Array, slots: Array, groups: Array, first_rows: Array) -> int:
+def number_pairs(
+    left: Int64s, right: Int64s, slots: Int32s, known: Int64Rows, count: int, groups: Int32s
+) -> int:
     """Number the distinct (left, right) pairs in order of appearance, and return how many.
 
-    `slots` starts as all -1, and its length is a power of two. `TABLE_FULL` if it is too short.
+    `known` has `count` earlier pairs, and gains each new one with its row. `slots` starts as -1s.
+    Its length is a power of two, and twice that of `known`. `TABLE_FULL` if they are too short.
     """
-    count = 0
     for row in range(len(left)):
         mixed = left[row] * _MIXER + right[row]
         slot = (((mixed ^ (mixed >> 32)) * _MIXER) >> 32) & (len(slots) - 1)
         while slots[slot] >= 0:
-            first = first_rows[slots[slot]]
-            if left[first] == left[row] and right[first] == right[row]:
+            if known[slots[slot], 0] == left[row] and known[slots[slot], 1] == right[row]:
                 break
             slot = (slot + 1) & (len(slots) - 1)
         if slots[slot] < 0:
-            if 2 * count >= len(slots):
+            if count == len(known):
                 return TABLE_FULL
-            slots[slot], first_rows[count] = count, row
+            known[count, 0], known[count, 1], known[count, 2] = left[row], right[row], row
+            slots[slot] = count
             count += 1
         groups[row] = slots[slot]
     return count

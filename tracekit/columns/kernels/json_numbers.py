@@ -2,8 +2,9 @@
 
 from tracekit.columns.arrays import MISSING, Bytes
 from tracekit.columns.kernels.ascii import DOT, LOWER_E, MINUS, PLUS, TO_LOWER, ZERO, is_digit
-from tracekit.columns.kernels.bytewise import byte_at, skip_digits
+from tracekit.columns.kernels.bytewise import skip_digits
 from tracekit.columns.kernels.jit import helper, inline
+from tracekit.columns.kernels.primitives import byte_at
 
 # Half of int64's range, so that a start plus a duration cannot overflow.
 LARGEST_SCALED = 2**62 - 1

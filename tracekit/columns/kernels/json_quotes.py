@@ -12,10 +12,11 @@ from tracekit.columns.kernels.ascii import (
     QUOTE,
     is_word_character,
 )
-from tracekit.columns.kernels.bytewise import byte_at, skip_plain, skip_space
+from tracekit.columns.kernels.bytewise import skip_plain, skip_space
 from tracekit.columns.kernels.interning import find_keyword, keyword_list
 from tracekit.columns.kernels.jit import helper, inline
 from tracekit.columns.kernels.json_strings import escape_at
+from tracekit.columns.kernels.primitives import byte_at
 
 # The keys of a trace event are the landmarks. No name holds one of the first five as a key, so a
 # string that takes one in has lost its end.

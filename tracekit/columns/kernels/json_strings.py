@@ -19,15 +19,9 @@ from tracekit.columns.kernels.ascii import (
     is_digit,
     is_word_character,
 )
-from tracekit.columns.kernels.bytewise import (
-    byte_at,
-    copy_bytes,
-    put_byte,
-    short_word,
-    skip_plain,
-    word_of,
-)
+from tracekit.columns.kernels.bytewise import copy_bytes, short_word, skip_plain, word_of
 from tracekit.columns.kernels.jit import helper, inline
+from tracekit.columns.kernels.primitives import byte_at, put_byte
 
 LARGEST_GROWTH = 6
 """One input byte gives at most this many output bytes, as a control character does."""

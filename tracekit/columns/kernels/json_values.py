@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tracekit.columns.arrays import MISSING, Array, Bytes
+from tracekit.columns.arrays import MISSING, Array, Bytes, Int64s
 from tracekit.columns.kernels import json_faults as faults
 from tracekit.columns.kernels.ascii import (
     CLOSE_BRACE,
@@ -17,9 +17,7 @@ from tracekit.columns.kernels.ascii import (
     is_word_character,
 )
 from tracekit.columns.kernels.bytewise import (
-    byte_at,
     copy_bytes,
-    put_byte,
     short_word,
     skip_plain,
     skip_space,
@@ -30,6 +28,7 @@ from tracekit.columns.kernels.jit import helper, inline
 from tracekit.columns.kernels.json_numbers import number_end, read_integer
 from tracekit.columns.kernels.json_quotes import closing_quote, likely_closing_quote
 from tracekit.columns.kernels.json_strings import copy_text
+from tracekit.columns.kernels.primitives import byte_at, put_byte
 
 DEEPEST_NESTING = 256
 _NULL, _TRUE, _FALSE = word_of("null"), word_of("true"), word_of("false")
@@ -41,7 +40,7 @@ _TO_CLOSER = CLOSE_BRACE - OPEN_BRACE  # the same for brackets
 class Parser(NamedTuple):
     data: Bytes  # zeroed from `end` on
     end: int
-    log: Array
+    log: Int64s
     brackets: Bytes  # room for DEEPEST_NESTING open brackets
     distrust_quotes: bool  # a quote only ends a string if JSON follows it
 

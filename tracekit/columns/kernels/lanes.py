@@ -1,11 +1,11 @@
 """Places spans, sorted by start, in lanes. The state carries on from one batch to the next."""
 
-from tracekit.columns.arrays import Array
+from tracekit.columns.arrays import Int16s, Int64Rows, Int64s
 from tracekit.columns.kernels.jit import kernel
 
 
 @kernel
-def first_free_lanes(start: Array, end: Array, busy_until: Array, lanes: Array) -> None:
+def first_free_lanes(start: Int64s, end: Int64s, busy_until: Int64s, lanes: Int16s) -> None:
     """Give each span the first free lane, else the last. A nested span's lane is its depth."""
     for row in range(len(start)):
         lane = 0
@@ -16,7 +16,7 @@ def first_free_lanes(start: Array, end: Array, busy_until: Array, lanes: Array) 
 
 @kernel
 def first_nesting_lanes(
-    start: Array, end: Array, open_ends: Array, depths: Array, lanes: Array
+    start: Int64s, end: Int64s, open_ends: Int64Rows, depths: Int64s, lanes: Int64s
 ) -> None:
     """Give each span the first lane in which it nests. `open_ends` has a stack for each lane."""
     for row in range(len(start)):

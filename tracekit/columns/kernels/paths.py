@@ -1,6 +1,6 @@
 """Numbers the distinct paths through a forest of named rows."""
 
-from tracekit.columns.arrays import NO_ROW, Array
+from tracekit.columns.arrays import NO_ROW, Int32Rows, Int32s, Int64s
 from tracekit.columns.kernels.jit import kernel
 
 NO_NAME = -1
@@ -10,7 +10,7 @@ _MIXER = 0x2545F4914F6CDD1D
 
 @kernel
 def number_paths(
-    above: Array, names: Array, deepest: int, slots: Array, paths: Array, path_of: Array
+    above: Int64s, names: Int64s, deepest: int, slots: Int32s, paths: Int32Rows, path_of: Int32s
 ) -> int:
     """Give each row the path of the earlier row `above` it, extended by its name if it has one.
 

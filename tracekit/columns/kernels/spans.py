@@ -1,6 +1,6 @@
 """Holds kernels over spans that are sorted by track, then start, then latest end."""
 
-from tracekit.columns.arrays import NO_ROW, Array, Mask
+from tracekit.columns.arrays import NO_ROW, Array, Int32s, Int64s, Mask
 from tracekit.columns.kernels.jit import inline, kernel
 
 ABANDONED = -2
@@ -10,7 +10,7 @@ _DEEPEST_SEARCH = 1000  # keeps a file of misnamed ends from taking quadratic ti
 
 @kernel
 def nest_spans(
-    rows: Array, track: Array, start: Array, end: Array, parent: Array, self_time: Array
+    rows: Int64s, track: Int32s, start: Int64s, end: Int64s, parent: Int32s, self_time: Int64s
 ) -> int:
     """Give each of `rows` its parent among them, and subtract its time from the parent's.
 
@@ -41,7 +41,7 @@ def _is_at_or_before(key: int, time: int, wanted_key: int, wanted_time: int) -> 
 
 @kernel
 def count_at_or_before(
-    keys: Array, times: Array, wanted_keys: Array, wanted_times: Array, counts: Array
+    keys: Int64s, times: Int64s, wanted_keys: Int64s, wanted_times: Int64s, counts: Int64s
 ) -> None:
     """Count, for each wanted (key, time), the sorted (key, time) pairs that are not above it."""
     low = 0
@@ -66,7 +66,7 @@ def count_at_or_before(
 
 
 @kernel
-def climb_until_open(rows: Array, parent: Array, end: Array, times: Array) -> None:
+def climb_until_open(rows: Int32s, parent: Int32s, end: Int64s, times: Int64s) -> None:
     """Move each of `rows` up to the nearest span that has not ended before its time."""
     for index in range(len(rows)):
         row = rows[index]
@@ -76,7 +76,7 @@ def climb_until_open(rows: Array, parent: Array, end: Array, times: Array) -> No
 
 
 @kernel
-def find_nearest_marked(parent: Array, marked: Mask, nearest: Array) -> None:
+def find_nearest_marked(parent: Int32s, marked: Mask, nearest: Int32s) -> None:
     """Set `nearest` to each row itself if it is marked, else to its nearest marked ancestor."""
     for row in range(len(parent)):
         if marked[row]:
@@ -86,7 +86,7 @@ def find_nearest_marked(parent: Array, marked: Mask, nearest: Array) -> None:
 
 
 @kernel
-def add_up_subtrees(parent: Array, values: Array) -> None:
+def add_up_subtrees(parent: Int32s, values: Int64s) -> None:
     """Turn each row's own value into that of its whole subtree."""
     for row in range(len(parent) - 1, -1, -1):
         if parent[row] != NO_ROW:
@@ -94,7 +94,7 @@ def add_up_subtrees(parent: Array, values: Array) -> None:
 
 
 @kernel
-def inherit_labels(rows: Array, first: Array, second: Array, labels: Array) -> None:
+def inherit_labels(rows: Int32s, first: Int32s, second: Int32s, labels: Int32s) -> None:
     """In order, give each of `rows` the label of its `first` source, else that of its `second`."""
     for index in range(len(rows)):
         for source in (first[index], second[index]):
@@ -111,7 +111,9 @@ def _pop_down_to(partner: Array, top: int, floor: int, verdict: int) -> None:
 
 
 @kernel
-def pair_brackets(keys: Array, opens: Mask, names: Array, trusting: bool, partner: Array) -> None:
+def pair_brackets(
+    keys: Int32s, opens: Mask, names: Int32s, trusting: bool, partner: Int32s
+) -> None:
     """Match each closing row with the latest open one of its key; rows are grouped by key.
 
     One with a name other than 0 takes the latest of that name, and those above it are `ABANDONED`.

@@ -1,8 +1,8 @@
 """Reads protobuf's integers of varying length."""
 
 from tracekit.columns.arrays import Bytes
-from tracekit.columns.kernels.bytewise import byte_at
 from tracekit.columns.kernels.jit import inline
+from tracekit.columns.kernels.primitives import byte_at
 
 BROKEN = -1
 

@@ -14,7 +14,7 @@ from tracekit.base.diagnostics import Diagnostic, Findings
 from tracekit.base.errors import InputError, Unreadable
 from tracekit.base.paths import IN_ARCHIVE, outermost_file, remove_tree
 from tracekit.loading.inputs import archives
-from tracekit.loading.inputs.names import Named, named_in
+from tracekit.loading.inputs.names import Named, named_in, shared_start
 from tracekit.loading.inputs.refusals import SEE_FORMATS, RefusalError, explain, refusing
 from tracekit.loading.inputs.staging import STANDARD_INPUT, Staging
 from tracekit.loading.inputs.staging import printable as printable
@@ -219,7 +219,7 @@ def default_run_name(paths: Sequence[Path], sources: Sequence[Source]) -> str:
     # A label is UTF-8, whatever the locale's encoding of paths is.
     files = [Path(os.fsdecode(outermost_file(source.label).encode())) for source in sources]
     stems = [_SUFFIXES.sub("", archives.SUFFIX.sub("", file.name)) for file in files]
-    shared = os.path.commonprefix(stems)  # noqa: RUF071 - these are names, not paths
+    shared = shared_start(stems)
     if len(set(stems)) > 1:
         shared = re.sub(r"(?i)[-_. ]*(rank|worker|step)?[-_. ]*\d*$", "", shared)
     folder = files[0].resolve().parent.name

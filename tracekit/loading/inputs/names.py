@@ -1,6 +1,8 @@
 """Reads what a file's name says of the worker that wrote it."""
 
 import re
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 Coordinates = tuple[tuple[str, int], ...]
@@ -35,3 +37,9 @@ def named_in(name: str) -> Named:
         bare_tp,
         tuple(sorted(unsure.items())),
     )
+
+
+def shared_start(names: Sequence[str]) -> str:
+    """Return the longest text that all the names begin with."""
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    return "".join(letters[0] for letters in alike)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import Executor
 
 from tracekit.loading.normalise.allocations import follow_allocations, place_failures
 from tracekit.loading.normalise.autograd import link_backward
@@ -11,7 +12,7 @@ from tracekit.loading.normalise.flows import bind_flows
 from tracekit.loading.normalise.graphs.captures import find_captures
 from tracekit.loading.normalise.graphs.restoring import restore_graphs
 from tracekit.loading.normalise.graphs.sources import Source
-from tracekit.loading.normalise.launches import link_device_work
+from tracekit.loading.normalise.launches import credit_device_time, link_device_work
 from tracekit.loading.normalise.meanings import assign_meanings
 from tracekit.loading.normalise.memory import credit_memory
 from tracekit.loading.normalise.nesting import nest
@@ -27,21 +28,35 @@ from tracekit.loading.normalise.timeline import Timeline, sort_events
 from tracekit.loading.readers import NameRules
 from tracekit.loading.recording import Recording
 
+_LAUNCH_IDS = ("correlation", "external_id")
 
-def link_events(recording: Recording, jobs: int, names: NameRules) -> Timeline:
+
+def link_events(
+    recording: Recording, jobs: int, names: NameRules, packer: Executor | None = None
+) -> Timeline:
     """Sort the recording's events, and find what each lies within and belongs to, in place."""
     timeline = sort_events(recording, jobs, names)
+    timeline.packer = packer
+    timeline.finish("event_index", "record_function_id", "python_id", "python_parent_id")
     assign_meanings(timeline)
+    timeline.finish("category")
     find_captures(timeline)
     nest(timeline)
+    timeline.finish("self_ns")
     bind_flows(timeline)
     link_device_work(timeline)
+    if not len(timeline.captures):  # else they will find the ops of the captured launches
+        timeline.finish(*_LAUNCH_IDS)
     link_backward(timeline)
     assign_scopes(timeline)
     assign_passes(timeline)
+    timeline.finish("sequence_number")
     rehome_recomputed_modules(timeline)
     lend_backward_scopes(timeline)
     assign_stacks(timeline)
+    timeline.finish("forward")
+    credit_device_time(timeline)  # last, as by now there is room for its two columns
+    timeline.finish("total_device_ns")
     return timeline
 
 
@@ -58,6 +73,7 @@ def normalise(
     `graph_sources` are of the rank's other recordings, and `sites` holds their ops' costs.
     """
     replayed = restore_graphs(timeline, graph_sources, sites)
+    timeline.finish(*_LAUNCH_IDS)
     credit_memory(timeline)
     place_failures(timeline)
     if not timeline.recording.memory_is_balances:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.base.schema import DEVICE_WORK, Activity, Kind, Pass
-from tracekit.columns.arrays import MISSING, NO_ROW, Array, Mask, follow
+from tracekit.columns.arrays import MISSING, NO_ROW, Array, Mask, follow, take
 from tracekit.columns.intervals import Sweep, covered_time, sweep
 from tracekit.loading.normalise.timeline import Timeline
 from tracekit.loading.recording import Trait
@@ -22,7 +22,7 @@ _PASSES = (_LOADING, Pass.RECOMPUTATION, Pass.OPTIMIZER, Pass.BACKWARD, Pass.FOR
 def _sweep_by(timeline: Timeline, codes: Array, order: tuple[int, ...], among: Mask) -> Sweep:
     places = np.full(256, len(order), np.uint8)
     places[list(order)] = np.arange(len(order))
-    place = places.take(codes)
+    place = take(places, codes)
     place[~(among & timeline.timed)] = len(order)
     # Most spans lie in one that hides them, and need no sorting.
     shows = place < follow(timeline.events["parent"], place, len(order))
@@ -57,16 +57,17 @@ def _activities(timeline: Timeline) -> Array:
 def _add_passes(timeline: Timeline, index: Array, start: Array, end: Array) -> None:
     steps, passes = timeline.steps, timeline.events["training_pass"]
     is_work = timeline.recording.of_kind(*DEVICE_WORK)
-    codes = np.where(timeline.events["activity"] == Activity.INPUT, _LOADING, passes)
+    codes = np.where(timeline.events["activity"] == Activity.INPUT, np.uint8(_LOADING), passes)
     times, winners = _sweep_by(timeline, codes, _PASSES, ~is_work)
     # The Python between two ops of one pass belongs to it.
     between = np.flatnonzero((winners[1:-1] == len(_PASSES)) & (winners[:-2] == winners[2:])) + 1
-    step_of = np.searchsorted(start, times, "right")
-    between = between[step_of[between] == step_of[between + 1]]
+    before, after = (np.searchsorted(start, times[between + n], "right") for n in (0, 1))
+    between = between[before == after]
     winners[between] = winners[between - 1]
+    won = Sweep(times, winners).won_by_each(len(_PASSES), start, end)
     for place, value in enumerate(_PASSES[1:], 1):
         name = Pass(value).name.lower()
-        steps[f"{name}_ns"] = Sweep(times, winners).won(place, start, end)
+        steps[f"{name}_ns"] = won[place]
         if is_work.any():
             rows = np.flatnonzero(is_work & (passes == value) & (index != NO_ROW))
             steps[f"{name}_device_ns"] = _summed(timeline, index, rows)
@@ -104,20 +105,21 @@ def break_steps_down(timeline: Timeline, index: Array) -> tuple[Sweep, int]:
     """
     recording, steps = timeline.recording, timeline.steps
     start, end = steps["start"], steps["start"] + steps["dur"]
-    codes, has_work = _activities(timeline), recording.of_kind(*DEVICE_WORK).any()
-    has_device = has_work or (codes == Activity.DEVICE_COMPUTE).any()
-    order = _WITH_DEVICE if has_device else _WITHOUT_DEVICE
-    found = _sweep_by(timeline, codes, order, timeline.timed)
-    won = {code: found.won(place, start, end) for place, code in enumerate(order)}
-    won[Activity.OTHER] = steps["dur"] - sum(won.values())
-    steps["input_copy_ns"] = won.pop(_COPY_IN)
-    won[Activity.INPUT] += steps["input_copy_ns"]
-    steps |= {f"{Activity(code).name.lower()}_ns": time for code, time in won.items()}
-
+    has_work = recording.of_kind(*DEVICE_WORK).any()
     is_call = recording.of_kind(Kind.OP, Kind.API, Kind.SPAN, *DEVICE_WORK) & (index != NO_ROW)
     steps["event_count"] = np.bincount(index[is_call], minlength=len(start))
     if has_work:
         _add_launched_work(timeline, index, start, end)
     if "training_pass" in timeline.events:
         _add_passes(timeline, index, start, end)
+
+    codes = _activities(timeline)
+    has_device = has_work or (codes == Activity.DEVICE_COMPUTE).any()
+    order = _WITH_DEVICE if has_device else _WITHOUT_DEVICE
+    found = _sweep_by(timeline, codes, order, timeline.timed)
+    won = dict(zip(order, found.won_by_each(len(order), start, end), strict=True))
+    won[Activity.OTHER] = steps["dur"] - sum(won.values())
+    steps["input_copy_ns"] = won.pop(_COPY_IN)
+    won[Activity.INPUT] += steps["input_copy_ns"]
+    steps |= {f"{Activity(code).name.lower()}_ns": time for code, time in won.items()}
     return found, order.index(Activity.COLLECTIVE)

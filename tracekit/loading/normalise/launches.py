@@ -75,16 +75,26 @@ def link_device_work(timeline: Timeline) -> None:
     untyped = work[events["op_type"][work] == NO_TEXT]
     events["op_type"][untyped] = follow(op[untyped], events["op_type"], NO_TEXT)
 
+
+def credit_device_time(timeline: Timeline) -> None:
+    """Give each op the device time that it launched, and each op and call that of all within it."""
+    recording, events = timeline.recording, timeline.events
+    if "op" not in events:
+        return
+    op, launcher = events["op"], events["launcher"]
+    work = np.flatnonzero(recording.of_kind(*DEVICE_WORK) & (launcher != NO_ROW))
     is_op, is_call = recording.of_kind(*OP_KINDS), recording.of_kind(Kind.API)
+
+    def credit(totals: Array, owners: Array, rows: Array) -> Array:
+        np.add.at(totals, owners[rows], np.maximum(events["dur"][rows], 0))
+        return totals
+
     credited = work[op[work] != NO_ROW]
-    own = np.zeros(len(op), np.int64)
-    np.add.at(own, op[credited], np.maximum(events["dur"][credited], 0))
-    total = own.copy()
-    add_up_subtrees(events["parent"], total)
-    called = work[is_call[launcher[work]]]
-    np.add.at(total, launcher[called], np.maximum(events["dur"][called], 0))
-    own[~is_op] = total[~(is_op | is_call)] = MISSING
-    events["device_ns"], events["total_device_ns"] = own, total
+    events["device_ns"] = credit(np.where(is_op, 0, MISSING), op, credited)
+    timeline.finish("device_ns")
+    add_up_subtrees(events["parent"], total := credit(np.zeros(len(op), np.int64), op, credited))
+    credit(total, launcher, work[is_call[launcher[work]]])[~(is_op | is_call)] = MISSING
+    events["total_device_ns"] = total
 
 
 def _count_overlong(timeline: Timeline) -> int:

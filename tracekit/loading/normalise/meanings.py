@@ -3,6 +3,7 @@
 import numpy as np
 
 from tracekit.base.schema import Kind
+from tracekit.columns.arrays import take
 from tracekit.columns.strings import factorise
 from tracekit.loading.normalise.timeline import Timeline
 
@@ -18,4 +19,4 @@ def assign_meanings(timeline: Timeline) -> None:
         timeline.names.meaning_of(pair % len(Kind), texts[pair // len(Kind)])
         for pair in pairs.tolist()
     ]
-    events["meaning"] = np.array(meanings, np.uint8).take(index)
+    events["meaning"] = take(np.array(meanings, np.uint8), index)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracekit.base.schema import DEVICE_WORK, OP_KINDS, Kind
-from tracekit.columns.arrays import MISSING, NO_ROW, Mask, no_rows
+from tracekit.columns.arrays import MISSING, NO_ROW, Mask, follow, no_rows, take
 from tracekit.columns.kernels.spans import nest_spans
 from tracekit.loading.normalise.timeline import Timeline
 from tracekit.loading.recording import Trait
@@ -49,11 +49,12 @@ def _return_time_to_owners(timeline: Timeline) -> None:
 def _repeats_its_parent(timeline: Timeline) -> Mask:
     """Return which ops are the only child of an op of their own name, and so the same call."""
     parent, name = timeline.events["parent"], timeline.events["name"]
-    children = np.bincount(parent + 1, minlength=len(parent) + 1)[1:]
-    repeats = (
-        (name == name.take(parent)) & (parent != NO_ROW) & timeline.recording.of_kind(*OP_KINDS)
-    )
-    rows = np.flatnonzero(repeats)
+    repeats = (name == take(name, parent)) & (parent != NO_ROW)
+    rows = np.flatnonzero(repeats := repeats & timeline.recording.of_kind(*OP_KINDS))
+    is_repeated = np.zeros(len(parent), bool)
+    is_repeated[parent[rows]] = True
+    of_children = np.sort(parent[follow(parent, is_repeated, False)])
+    first, stop = (np.searchsorted(of_children, parent[rows], side) for side in ("left", "right"))
     op_type = timeline.events["op_type"]
-    repeats[rows] = (children[parent[rows]] == 1) & (op_type[rows] == op_type[parent[rows]])
+    repeats[rows] = (stop - first == 1) & (op_type[rows] == op_type[parent[rows]])
     return np.asarray(repeats)

@@ -61,7 +61,8 @@ def _scope_ids(timeline: Timeline, names_scope: Array) -> Array:
     for parent, index in zip(paths[:, 0].tolist(), name_index.tolist(), strict=True):
         texts.append(names[index] if parent == NO_ROW else f"{texts[parent]}/{names[index]}")
     of_source = follow(path_of, recording.strings.add_all(texts), NO_TEXT)
-    return follow(follow(source, position), of_source, NO_TEXT)
+    position[rows] = of_source  # from here on, each source's scope
+    return follow(source, position, NO_TEXT)
 
 
 def assign_scopes(timeline: Timeline) -> None:

@@ -16,11 +16,11 @@ def _add_frames(timeline: Timeline, frames: Array, stack: Array) -> None:
     position[frames] = np.arange(len(frames))
     path_of, paths = distinct_paths(follow(events["parent"][frames], position), names, len(frames))
     texts, text_index = recording.strings.distinct(paths[:, 1])
-    first, parents = len(known), paths[:, 0].tolist()
+    first = len(known)
+    described = zip(paths[:, 0].tolist(), text_index.tolist(), strict=True)
     recording.stacks = known + [
-        {"stack_id": first + number, "name": texts[index]}
-        | {"parent_id": None if parent == NO_ROW else first + parent}
-        for number, (parent, index) in enumerate(zip(parents, text_index.tolist(), strict=True))
+        {"stack_id": own, "name": texts[text], "parent_id": None if above < 0 else first + above}
+        for own, (above, text) in enumerate(described, first)
     ]
     stack[frames] = path_of + first
     np.copyto(stack, follow(events["frame"], stack), where=stack == NO_ROW)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit.base.meanings import Meaning
 from tracekit.base.schema import DEVICE_WORK, Kind
-from tracekit.columns.arrays import MISSING, NO_ROW, Array, Columns, follow, no_rows
+from tracekit.columns.arrays import BLOCK_ROWS, MISSING, NO_ROW, Array, Columns, follow, no_rows
 from tracekit.columns.kernels.spans import inherit_labels
 from tracekit.loading.normalise.breakdown import break_steps_down
 from tracekit.loading.normalise.collectives import list_collectives
@@ -79,8 +79,12 @@ def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[
     rows, starts, ends = np.array([(step.row, step.start, step.end) for step in steps]).T
 
     def step_at(times: Array) -> Array:
-        index = np.searchsorted(starts, times, "right").astype(np.int32) - 1
-        index[times >= ends.take(index) + (found_by == "whole")] = NO_ROW
+        index = np.empty(len(times), np.int32)
+        for first in range(0, len(times), BLOCK_ROWS):
+            own = times[first : first + BLOCK_ROWS]
+            found = np.searchsorted(starts, own, "right") - 1
+            found[own >= ends.take(found) + (found_by == "whole")] = NO_ROW
+            index[first : first + BLOCK_ROWS] = found
         return index
 
     index, caused_by = step_at(events["start"]), None
@@ -99,7 +103,6 @@ def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[
     if steps[-1].awaits_work:
         launched = recording.of_kind(*DEVICE_WORK) & (index == len(steps) - 1)
         ends[-1] = timeline.end.max(where=launched, initial=ends[-1])
-    events["step"] = follow(index, numbers, MISSING)
     memory_index = step_at(recording.memory["start"])
     if caused_by is not None:
         owners_index = follow(recording.memory["owner"], caused_by)
@@ -119,4 +122,6 @@ def assign_steps(timeline: Timeline, marker: re.Pattern[str] | None, taken: set[
     add_work_ends(timeline, index)
     if recording.batches:
         timeline.steps |= _batches(timeline, index, len(steps))
-    timeline.collectives = list_collectives(timeline, *break_steps_down(timeline, index))
+    activities, label = break_steps_down(timeline, index)
+    events["step"] = follow(index, numbers, MISSING)
+    timeline.collectives = list_collectives(timeline, activities, label)

@@ -1,17 +1,23 @@
 """Sorts a recording's events, and provides the searches that this order allows."""
 
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from tracekit.base.meanings import Meaning
 from tracekit.base.schema import OP_KINDS, Kind
 from tracekit.columns.arrays import MISSING, NO_ROW, Array, Columns, Mask, follow, no_rows, select
+from tracekit.columns.arrow import PackedColumn, release_freed_memory
 from tracekit.columns.joins import rank_among
 from tracekit.columns.kernels.spans import climb_until_open, find_nearest_marked
 from tracekit.loading.readers import NameRules
 from tracekit.loading.recording import Recording, Trait
 from tracekit.runtime.threads import thread_pool
+from tracekit.store.parquet import ROW_GROUP_ROWS
+
+PACKED_ABOVE_ROWS = 2_000_000
 
 
 @dataclass
@@ -29,16 +35,33 @@ class Timeline:
     """This marks the host spans that contain one another. Python frames are not among them."""
     is_captured: Mask
     """This marks what the host did while it captured a graph."""
+    packer: Executor | None = None
     captures: Array = field(default_factory=lambda: np.empty((0, 2), np.int32))
     """These are the rows of the calls that begin and end each capture."""
     flows: Columns = field(default_factory=dict)
     steps: Columns = field(default_factory=dict)
     collectives: Columns = field(default_factory=dict)
     op_costs: Columns = field(default_factory=dict)
+    finished: "dict[str, Future[PackedColumn] | Array]" = field(default_factory=dict)
+    """These columns of `events` have been taken out of it, as no later pass reads them."""
 
     @property
     def events(self) -> Columns:
         return self.recording.events
+
+    def finish(self, *names: str) -> None:
+        """Take columns out of `events`. Large ones are packed, on another core if there is one."""
+        for name in self.events.keys() & names:
+            values = self.finished[name] = self.events.pop(name)
+            if self.packer and len(values) > PACKED_ABOVE_ROWS:
+                self.finished[name] = self.packer.submit(PackedColumn, values, ROW_GROUP_ROWS)
+                self.packer.submit(release_freed_memory)
+
+    def all_columns(self) -> dict[str, Any]:
+        return self.events | {
+            name: own.result() if isinstance(own, Future) else own
+            for name, own in self.finished.items()
+        }
 
     def enclosing(self, among: Mask, track: Array, start: Array, end: Array) -> Array:
         """Return the innermost of the spans `among` that contains each interval on its track."""

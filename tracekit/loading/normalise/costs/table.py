@@ -175,7 +175,8 @@ def list_costs(timeline: Timeline, sites: Sites, replayed: Columns) -> Columns:
     parts += [kernels, _uncounted_work(timeline, work, sites)]
     for part in parts:
         part.setdefault("calls", np.ones(len(part["event"]), np.int64))
-    table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    # Each column is let go once it is copied, as the table may have millions of rows.
+    table = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
 
     longest = table["work_row"]
     is_transfer = follow(longest, events["kind"], Kind.SPAN) == Kind.MEMCPY
@@ -197,4 +198,5 @@ def list_costs(timeline: Timeline, sites: Sites, replayed: Columns) -> Columns:
         "on_device": longest != NO_ROW,
     }
     # Beside a device, the time of a host op, or of one whose kernels were lost, means nothing.
-    return select(table, (table["on_device"] | ~has_device) & (table["dur"] != MISSING))
+    is_kept = (table["on_device"] | ~has_device) & (table["dur"] != MISSING)
+    return table if is_kept.all() else select(table, is_kept)
