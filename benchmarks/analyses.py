@@ -6,15 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jobs import HERE, TRACEKIT, Rows, heading, main_job, peer_case, row, tile, view_case
-from measure import run_rounds
+from jobs import HERE, Rows, from_file, heading, main_job, peer_case, row, tile, view_case
+from measure import Case, run_rounds
 
 
 def memory(shared: Path, folder: Path, rounds: int) -> Rows:
     subprocess.run([sys.executable, HERE / "memory_inputs.py", shared, folder], check=True)
-    tiny = shared / "corpus/public/memory-snapshot/tiny_full_history.pickle.gz"
-    warming = [TRACEKIT, "report", tiny, "--view", "fragmentation", "--store", folder / "small"]
-    subprocess.run(warming, check=True, capture_output=True)
     snapshot, rows, cases = folder / "snapshot.pickle", [], []
     for millions in (1, 10):
         trace, store = folder / f"{millions}.json", folder / f"store{millions}"
@@ -47,19 +44,15 @@ def many_streams(file: Path, count: int) -> Path:
 def path(shared: Path, folder: Path, rounds: int) -> Rows:
     trace = shared / "corpus/public/kineto/large_memory_nccl_v100.pt.trace.json.gz"
 
-    def from_file(label: str, file: Path):
-        case = main_job(label, file, folder / "store", views=())
-        case.commands = [[TRACEKIT, "report", file, "--view", "critical-path"]]
-        return case
+    def path_of(label: str, file: Path) -> Case:
+        return from_file(label, file, folder / "store", "critical-path")
 
-    ours = from_file("tracekit: every step, from the file", trace)
+    ours = path_of("tracekit: every step, from the file", trace)
     peers = [peer_case("HolisticTraceAnalysis: the same", "hta_paths", trace, folder)]
     peers *= bool(importlib.util.find_spec("hta"))
-    tenfold = from_file(
-        "tracekit: ten times the events", tile(shared, trace, folder / "10.json", 10)
-    )
+    tenfold = path_of("tracekit: ten times the events", tile(shared, trace, folder / "10.json", 10))
     few, many = (
-        from_file(f"tracekit: {count:,} streams", many_streams(folder / f"{count}.json", count))
+        path_of(f"tracekit: {count:,} streams", many_streams(folder / f"{count}.json", count))
         for count in (300, 3000)
     )
     run_rounds([ours, *peers, tenfold, few, many], rounds)

@@ -8,13 +8,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-from jobs import HERE, TRACEKIT, Rows, heading, main_job, peer_case, row, tile, view_case
+from jobs import (
+    HERE,
+    TRACEKIT,
+    Rows,
+    from_file,
+    heading,
+    main_job,
+    peer_case,
+    row,
+    stored_share,
+    tile,
+    view_case,
+)
 from measure import Case, run_rounds
 
 PEERS = {
     "duckdb": "DuckDB: `read_json`, unnest, Parquet, totals by name",
     "orjson": "`orjson.loads`, parse only",
-    "simdjson": "simdjson, parse only",
     "hta": "HolisticTraceAnalysis: load and temporal breakdown",
 }
 VIEW_TARGETS = dict.fromkeys(("op", "kernel"), "below 0.25") | dict.fromkeys(
@@ -33,7 +44,6 @@ def chrome(shared: Path, folder: Path, rounds: int) -> Rows:
     gzipped = main_job("tracekit, gzipped", folder / "gzip.json.gz", store)
     damaged = main_job("tracekit, 1,000 damaged records", folder / "damaged.json", store)
     frames = main_job("tracekit, a trace with Python frames", frames_trace, folder / "frames")
-    cold = main_job("tracekit, first run (cold numba cache)", trace, store, cold=True)
     report = Case(
         "tracekit, op report on a small stored run", [[TRACEKIT, "report", "--view", "op", *small]]
     )
@@ -52,15 +62,14 @@ def chrome(shared: Path, folder: Path, rounds: int) -> Rows:
         for name, work in PEERS.items()
         if importlib.util.find_spec(name)
     }
-    run_rounds([plain, overview, minified, gzipped, damaged, frames, *peers.values(), cold], rounds)
+    run_rounds([plain, overview, minified, gzipped, damaged, frames, *peers.values()], rounds)
     run_rounds([ingest, *views.values(), *counted], rounds)
     run_rounds([report, floor], 5 * rounds)
 
     targets = {"duckdb": "7 or more", "orjson": "above 1"}
-    stored = sum(path.stat().st_size for path in (folder / "plain").rglob("*") if path.is_file())
-    size = trace.stat().st_size
+    size, share = trace.stat().st_size, stored_share(trace, folder / "plain")
     return [
-        heading(f"Chrome-trace JSON: {size / 1e6:.0f} MB, stored in 1/{size / stored:.0f} of that"),
+        heading(f"Chrome-trace JSON: {size / 1e6:.0f} MB, stored in {share}"),
         row(plain, plain, "1 GB at most"),
         *(row(case, plain, targets.get(name, "")) for name, case in peers.items() if name != "hta"),
         row(overview, plain),
@@ -69,7 +78,6 @@ def chrome(shared: Path, folder: Path, rounds: int) -> Rows:
         row(gzipped, plain, "1.5 at most"),
         row(damaged, plain, "1.2 at most"),
         row(frames, plain),
-        row(cold, plain),
         row(ingest, ingest),
         *(row(case, ingest, VIEW_TARGETS[view]) for view, case in views.items()),
         row(counted[0], counted[0]),
@@ -82,7 +90,6 @@ def chrome(shared: Path, folder: Path, rounds: int) -> Rows:
 def nsight(shared: Path, folder: Path, rounds: int) -> Rows:
     source = shared / "corpus/public/nsys-sqlite/torch_emit_nvtx_baseline.sqlite.gz"
     export = tile(shared, source, folder / "export.sqlite", 180, tool="nsys")
-    subprocess.run([TRACEKIT, "ingest", source, "--store", folder / "small"], capture_output=True)
     label = "tracekit: ingest, op and kernel reports"
     ours, peers = main_job(label, export, folder / "store", views=("op", "kernel")), []
     if nsys := shutil.which(os.environ.get("TRACEKIT_NSYS") or "nsys"):
@@ -91,11 +98,12 @@ def nsight(shared: Path, folder: Path, rounds: int) -> Rows:
         commands = [[nsys, "stats", "--report", report, copy] for report in reports]
         version = subprocess.check_output([nsys, "--version"], text=True).split()[-1]
         peers = [Case(f"`nsys stats` {version}: {' and '.join(reports)}", commands, once=True)]
-    run_rounds([ours, *peers], rounds)
+    run_rounds([ours], rounds)  # the peer takes so long that the machine's speed drifts meanwhile
+    run_rounds([*peers, ours], rounds)
     return [
         heading(f"Nsight Systems export: {export.stat().st_size / 1e6:.0f} MB"),
-        row(ours, ours, "1.5 GB at most"),
-        *(row(case, ours, "8 or more") for case in peers),
+        row(ours, ours, "1 GB at most"),
+        *(row(case, ours, "20 or more") for case in peers),
     ]
 
 
@@ -103,7 +111,6 @@ def rocprof(shared: Path, folder: Path, rounds: int) -> Rows:
     source = shared / "corpus/public/nsys-sqlite/torch_emit_nvtx_baseline.sqlite.gz"
     export = tile(shared, source, folder / "export.sqlite", 60, tool="nsys")
     subprocess.run([sys.executable, HERE / "amd_inputs.py", export, folder], check=True)
-    subprocess.run([TRACEKIT, "ingest", source, "--store", folder / "small"], capture_output=True)
     inputs = {
         "Nsight Systems export": export,
         "rocpd database": folder / "7_results.db",
@@ -125,8 +132,7 @@ def rocprof(shared: Path, folder: Path, rounds: int) -> Rows:
 def xplane(shared: Path, folder: Path, rounds: int) -> Rows:
     source = shared / "corpus/public/xplane_gpu/tf_bert_v100.xplane.pb"
     trace = tile(shared, source, folder / "host.xplane.pb", 100, tool="xplane")
-    subprocess.run([TRACEKIT, "ingest", source, "--store", folder / "small"], capture_output=True)
-    ours, peers = main_job("tracekit: ingest and op report", trace, folder / "store"), {}
+    ours, peers = from_file("`tracekit report FILE --view op`", trace, folder / "store", "op"), {}
     if xprof := shutil.which(os.environ.get("XPROF") or "xprof"):
         python = Path(xprof).with_name("python")
 
@@ -139,9 +145,9 @@ def xplane(shared: Path, folder: Path, rounds: int) -> Rows:
         name = f"XProf {subprocess.check_output([python, '-c', asking], text=True).strip()}"
         table = [xprof, "create_events_db", trace, "--bypass_cache", "True"]
         stats = [python, HERE / "peers.py", "xprof", trace, folder]
-        peers["2.5 or more"] = Case(f"{name}: its own Parquet table", [table], prepare)
-        peers["1 or more"] = Case(f"{name}: op stats alone", [stats], prepare)
-    run_rounds([ours, *peers.values()], rounds)
+        peers["4.5 or more"] = Case(f"{name}: its own Parquet table", [table], prepare)
+        peers["2 or more"] = Case(f"{name}: op stats alone", [stats], prepare)
+    run_rounds([ours, *peers.values()], 2 * rounds)
     return [
         heading(f"XPlane: {trace.stat().st_size / 1e6:.0f} MB"),
         row(ours, ours, "0.7 GB at most"),

@@ -3,7 +3,6 @@
 import compileall
 import importlib.util
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,7 +22,18 @@ def main_job(label: str, trace: Path, store: Path, cold: bool = False, views=("o
         return {"TRACEKIT_STORE": str(store), **cache}
 
     commands = [[TRACEKIT, "ingest", trace], *([TRACEKIT, "report", "--view", v] for v in views)]
-    return Case(label, commands, prepare, once=cold)
+    return Case(label, commands, prepare)
+
+
+def from_file(label: str, trace: Path, store: Path, view: str, cold: bool = False) -> Case:
+    case = main_job(label, trace, store, cold)
+    case.commands = [[TRACEKIT, "report", trace, "--view", view]]
+    return case
+
+
+def stored_share(trace: Path, store: Path) -> str:
+    stored = sum(path.stat().st_size for path in store.glob("runs/*/*/*.parquet"))
+    return f"1/{trace.stat().st_size / stored:.0f} of the file"
 
 
 def view_case(view: str, store: Path, *options: str, label: str = "") -> Case:
@@ -53,7 +63,7 @@ def heading(text: str) -> list[str]:
 def row(case: Case, against: Case | None = None, target: str = "") -> list[str]:
     ratio = f"{case.seconds / against.seconds:.2f}" if against else ""
     seconds, peak = f"{case.seconds:.{2 + (case.seconds < 0.2)}f}", f"{case.peak_bytes / 1e9:.2f}"
-    earlier = case.earlier_times and f"{case.seconds / statistics.median(case.earlier_times):.2f}"
+    earlier = case.earlier_times and f"{case.seconds / min(case.earlier_times):.2f}"
     return [case.label, seconds, peak if case.peak_bytes else "", ratio, target, earlier or ""]
 
 
@@ -62,6 +72,7 @@ def warm_up(folder: Path) -> None:
     for package in ("tracekit", "tracekit.ingest"):
         for location in importlib.util.find_spec(package).submodule_search_locations:
             compileall.compile_dir(location, quiet=2)
+    subprocess.run([TRACEKIT, "compile"], check=True, capture_output=True)
     command = [TRACEKIT, "whatif", SMALL_TRACE, "--store", folder / "small"]
     subprocess.run(command, check=True, capture_output=True)
     if EARLIER:

@@ -5,7 +5,6 @@ import os
 import platform
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -38,10 +37,12 @@ class Case:
     times: list[float] = field(default_factory=list)
     earlier_times: list[float] = field(default_factory=list)
     peak_bytes: int = 0
+    busy_cores: float = 0  # in the quickest round
 
     @property
     def seconds(self) -> float:
-        return statistics.median(self.times)
+        """Return the best time, as whatever else a machine does can only add to it."""
+        return min(self.times)
 
     def _run_earlier(self) -> None:
         """Run the other version, with stores of its own."""
@@ -59,13 +60,16 @@ class Case:
             self._run_earlier()
         environment = os.environ | self.prepare()
         started = time.perf_counter()
-        peaks = [run_capped(command, environment) for command in self.commands]
-        self.times.append(time.perf_counter() - started)
-        self.peak_bytes = max(self.peak_bytes, *peaks)
+        usages = [run_capped(command, environment) for command in self.commands]
+        self.times.append(seconds := time.perf_counter() - started)
+        peak = max(usage.ru_maxrss for usage in usages) * (1 if sys.platform == "darwin" else 1024)
+        self.peak_bytes = max(self.peak_bytes, peak)
+        if seconds == self.seconds:
+            self.busy_cores = sum(usage.ru_utime + usage.ru_stime for usage in usages) / seconds
 
 
-def run_capped(command: Command, environment: dict[str, str]) -> int:
-    """Run a command under the memory cap, and return its peak resident bytes."""
+def run_capped(command: Command, environment: dict[str, str]) -> resource.struct_rusage:
+    """Run a command under the memory cap, and return what it used."""
 
     def cap() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
@@ -77,7 +81,7 @@ def run_capped(command: Command, environment: dict[str, str]) -> int:
         if process.returncode:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return usage
 
 
 def run_rounds(cases: Sequence[Case], rounds: int) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 from pathlib import Path
 
 from jobs import TRACEKIT, Rows, heading, main_job, row, tile, view_case
@@ -56,8 +55,6 @@ def pages(shared: Path, folder: Path, rounds: int) -> Rows:
         ingest = main_job(f"tracekit: ingest of {label}", path, store, views=())
         whole = view_case("overview", store, label=f"Its page, with `--memory-limit {limit}`")
         whole.commands = [[TRACEKIT, "report", "--output", page, "--store", store, *options]]
-        ingest.run()
-        subprocess.run(whole.commands[0], check=True, capture_output=True)  # to compile
         run_rounds([ingest, whole], rounds)
         whole.label += f", which has {page.stat().st_size / 1e6:.1f} MB"
         rows += [row(ingest, ingest), row(whole, ingest, f"4 at most, in {limit[0]} GB")]

@@ -7,14 +7,13 @@ from pathlib import Path
 from analyses import memory, path
 from formats import chrome, nsight, rocprof, xplane
 from jobs import HERE, warm_up
+from looks import looks, variety
 from measure import EARLIER, describe_machine, markdown_table
 from pages import pages
 from scale import large, pod, thousands
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (chrome, nsight, rocprof, xplane, memory, path, pod, thousands, pages, large)
-}
+_IN_ORDER = (looks, variety, chrome, nsight, rocprof, xplane, memory, path)
+SUITES = {suite.__name__: suite for suite in (*_IN_ORDER, pod, thousands, pages, large)}
 HEADER = ["Work", "Seconds", "Peak GB", "Time ratio", "Target", "Over the earlier version"]
 PACKAGES = [
     "tracekit",
@@ -48,7 +47,7 @@ def main() -> None:
                 rows += SUITES[name](arguments.shared, Path(folder), arguments.rounds)
     finally:
         print(markdown_table(rows if EARLIER else [row[:-1] for row in rows]), end="\n\n")
-        print(f"Medians of {arguments.rounds} rounds on {describe_machine(PACKAGES)}")
+        print(f"The best of {arguments.rounds} or more rounds on {describe_machine(PACKAGES)}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -121,11 +122,15 @@ def timeline_requests(store: Path) -> dict[str, Case]:
                 times[zoom] = [request(n / 21 * (end - length), length) for n in range(21)]
         finally:
             server.terminate()
-    return {name: Case(f"timeline, {name}", [], times=found) for name, found in times.items()}
+    # These requests differ from each other, so the quickest would not stand for them.
+    return {
+        name: Case(f"timeline, {name}", [], times=[statistics.median(found)])
+        for name, found in times.items()
+    }
 
 
 def large(shared: Path, folder: Path, rounds: int) -> Rows:
-    """Each 5 GB job is timed once, between runs of the same job on 500 MB."""
+    """Each job on 5 GB takes turns with the same on 500 MB. Its first round may read from disk."""
     cases: dict[str, dict[str, Case]] = {}
     for size, copies in COPIES.items():
         (inputs := folder / f"{copies} copies").mkdir()
@@ -137,21 +142,8 @@ def large(shared: Path, folder: Path, rounds: int) -> Rows:
             own[name] = main_job(name, path, store, views=())
             own[name].commands[0] += LIMIT
         own |= {view: view_case(view, store, *LIMIT) for view in VIEWS}
-        if size == "500 MB":  # compile what spills, and what the path needs
-            warming = [
-                TRACEKIT,
-                "report",
-                trace,
-                "--view",
-                "critical-path",
-                "--store",
-                folder / "small",
-            ]
-            subprocess.run([*warming, "--memory-limit", "1GB"], check=True, capture_output=True)
     for name, small in cases["500 MB"].items():  # the machine's speed drifts within minutes
-        run_rounds([small], rounds)
-        run_rounds([cases["5 GB"][name]], 1)
-        run_rounds([small], rounds)
+        run_rounds([small, small, cases["5 GB"][name]], rounds)
     for size, own in cases.items():
         own |= timeline_requests(folder / size)
 
