@@ -13,7 +13,7 @@ from tracekit.columns.arrays import MISSING
 
 from ..args import whole_number
 from ..captures.capture import PID_BITS, PID_MASK
-from ..captures.sqlite import Database
+from ..captures.sqlite import Database, Join
 from ..captures.tables import Batch, StringTable, keep
 from ..producers import rocm
 from .capture import Capture, look_up
@@ -78,11 +78,11 @@ class _TableSet:
         ]
 
     def _records(
-        self, table: str, integers: dict[str, str], texts: dict[str, str], join: str = ""
+        self, table: str, integers: dict[str, str], texts: dict[str, str], *joins: Join
     ) -> Iterator[Batch]:
         if self._database.columns(self._name(table)):
-            join += f' LEFT JOIN "{self._name("event")}" AS e ON e.id = own.event_id'
-            for batch in self._database.select(self._name(table), _SPAN | integers, texts, join):
+            joins += (Join(self._name("event"), "e", "own.event_id", "LEFT"),)
+            for batch in self._database.select(self._name(table), _SPAN | integers, texts, *joins):
                 yield batch | {"process": np.maximum(look_up(self._processes, batch["pid"]), 0)}
 
     def read_processes(self) -> None:
@@ -133,7 +133,7 @@ class _TableSet:
         # A mark is a sample. Other samples are the values of counters.
         wanted |= {"start": "own.timestamp", "end": "own.timestamp", "name": "t.name_id"}
         wanted |= {"pid": "t.pid", "tid": "t.tid"}
-        track = f'JOIN "{self._name("track")}" AS t ON t.id = own.track_id'
+        track = Join(self._name("track"), "t", "own.track_id")
         for batch in map(self._on_thread, self._records("sample", wanted, label, track)):
             categories = self._capture.intern(
                 self._strings.texts(batch["domain"]), rocm.category_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import adbc_driver_manager
 import adbc_driver_sqlite
@@ -30,6 +30,18 @@ def _as_text(expression: str) -> str:
     return f"CAST(coalesce({expression}, '') AS TEXT)"
 
 
+class Join(NamedTuple):
+    """Adds the row of `table` whose `id` is in the column `key`."""
+
+    table: str
+    alias: str
+    key: str
+    kind: str = "INNER"
+
+    def as_sql(self) -> str:
+        return f'{self.kind} JOIN "{self.table}" AS {self.alias} ON {self.alias}.id = {self.key}'
+
+
 class Database(Tables):
     def __init__(self, path: Path, jobs: int, on_rows: Callable[[int], None]) -> None:
         # With `immutable`, SQLite takes no lock and writes no journal beside the file.
@@ -37,6 +49,7 @@ class Database(Tables):
         self._path, self._size = path, path.stat().st_size
         self.jobs, self._on_rows = jobs, on_rows
         self._checked: set[str] = set()
+        self._check_pages("sqlite_master")  # a row that is lost there is a whole table
         listed = self._query(
             """SELECT tables.name, columns.name, columns.type FROM sqlite_master AS tables,
             pragma_table_info(tables.name) AS columns
@@ -112,12 +125,14 @@ class Database(Tables):
         return Pages(self._path).read(columns[0]["root"], wanted, self.jobs)
 
     def select(
-        self, table: str, integers: Mapping[str, str], texts: Mapping[str, str], join: str = ""
+        self, table: str, integers: Mapping[str, str], texts: Mapping[str, str], *joins: Join
     ) -> Iterator[Batch]:
-        """Yield batches of SQL expressions, by name. In them and in `join`, the table is `own`."""
+        """Yield batches of SQL expressions, by name. In them and in `joins`, the table is `own`."""
+        for join in joins:
+            self._check_pages(join.table)
         expressions = {**integers, **{name: _as_text(text) for name, text in texts.items()}}
         selected = [f'{expression} AS "{name}"' for name, expression in expressions.items()]
-        for part in self._parts(table, selected, join):
+        for part in self._parts(table, selected, " ".join(join.as_sql() for join in joins)):
             if part.num_rows:
                 yield to_batch(part, list(integers), list(texts))
 

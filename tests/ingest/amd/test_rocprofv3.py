@@ -221,6 +221,17 @@ def test_a_kernel_whose_symbol_is_lost_is_numbered(store):
     assert findings(run) == {"lost_names": 3}
 
 
+def test_a_page_that_has_lost_a_row_is_refused_whichever_table_it_is_of(store, save):
+    whole = training(steps=5).save_database().read_bytes()
+    leaves = [at for at in range(512, len(whole), 512) if whole[at] == 13 and whole[at + 4]]
+    assert len(leaves) > 20
+    for at in leaves:
+        damaged = bytearray(whole)
+        damaged[at + 4] -= 1  # the low byte of the page's count of cells
+        with pytest.raises(tracekit.InputError, match=r"a\.db: the database is corrupt"):
+            store.ingest(save(bytes(damaged), "a.db"))
+
+
 def test_calls_alone_say_how_to_record_the_work(store):
     process = Process()
     process.add(HIP, "hipMalloc", 0, 100)
