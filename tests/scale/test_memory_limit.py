@@ -18,6 +18,7 @@ from support import (
     column,
     kernel,
     notes,
+    op,
     rows,
     table,
 )
@@ -181,6 +182,28 @@ def test_stretches_on_several_threads_keep_the_work_between_steps(save, store, i
     run = in_stretches(trace)
     assert (rows(run, PATH), rows(run, REPLAYED)) == expected
     assert "in 3 stretches" in notes(run, "critical-path")
+
+
+@pytest.mark.parametrize("rank", [None, 0, 1])
+@pytest.mark.parametrize("meets", [None, 1, 7, 11])
+def test_ranks_that_seldom_meet_keep_one_path_through_the_stretches(
+    rank, meets, save, store, in_stretches
+):
+    """Rank 0 waits for rank 1 in at most one step, and is the last to end in every other step."""
+    for own in range(2):
+        events = []
+        for n in range(12):
+            at, work = 1000 * n, 300 + 400 * own
+            events += [annotation(f"ProfilerStep#{n}", at, 950 + 40 * ((n + own) % 2))]
+            events += [op(f"aten::mm_{own}", at + 10, work)]
+            if n == meets:
+                events += [annotation("gloo:all_reduce", at + 10 + work, 890 - work)]
+        path = save(events, f"job/{own}.json", distributedInfo={"rank": own, "world_size": 2})
+    expected = table(store.ingest(path.parent), "critical-path", "path", rank=rank, limit=0)
+    assert len(expected) > 24
+    run = in_stretches(path.parent)
+    assert table(run, "critical-path", "path", rank=rank, limit=0) == expected
+    assert "in 4 stretches" in notes(run, "critical-path", rank=rank)
 
 
 @pytest.mark.parametrize("trace", ["pytorch/groups", "pytorch/cnn.pt.trace.json.gz"])

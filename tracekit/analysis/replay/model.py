@@ -212,16 +212,15 @@ class Model:
         latest = np.where(np.isin(owners, wanted), times.time[ends], -1).argmax()
         return int(ends[latest]), int(owners[latest])
 
-    def path(self, times: Times, cut_by: int | None = None, ends_on: int | None = None) -> Pieces:
+    def path(self, times: Times, ends_on: int | None = None, end: int | None = None) -> Pieces:
         """Walk back from the last step to end, or from the last device work that a step launched.
 
-        The path is cut by the steps of the rank that it ends on, unless another is given.
+        The path is cut by the steps of that rank, even if it is given another point as its `end`.
         """
-        end, rank = self._last_point(times, ends_on)
-        rank = cut_by if cut_by is not None and cut_by in self.steps.rank else rank
+        last, rank = self._last_point(times, ends_on)
         own = np.flatnonzero(self.steps.rank == rank)
         starts, stops, begins, until = (times.time[points[own]] for points in self._points)
-        edges = self.graph.path_to(end, times)
+        edges = self.graph.path_to(last if end is None else end, times)
         reached = times.time[self.graph.head[edges]]
         # `reached` is in order already, which a stable sort makes use of and `np.unique` does not.
         cuts = np.sort(np.concatenate([reached, starts, stops, begins, until]), kind="stable")

@@ -3,12 +3,14 @@
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tracekit.analysis.collectives.matching import need_clocks
 from tracekit.analysis.replay.account import Basis, OtherKind
+from tracekit.analysis.replay.joints import Joint, joint_after
 from tracekit.analysis.replay.limits import limit_of
 from tracekit.analysis.replay.model import Model, Pieces, notes_on
 from tracekit.analysis.replay.path import BEFORE_FIRST_EVENT
@@ -22,7 +24,8 @@ from tracekit.columns.arrow import as_labels, with_nulls
 from tracekit.store.parquet import RowGroup, table_writer
 
 _GAP = "(no event)"
-_LAST_RANK = "SELECT arg_max(rank, until_ns) AS rank FROM {}"
+_LAST_RANK = """SELECT arg_max(rank, (until_ns + offset_ns, -rank)) AS rank
+    FROM step_times JOIN clocks USING (rank) WHERE rank IN (SELECT rank FROM {})"""
 
 
 def _path_rows(model: Model, pieces: Pieces) -> RowGroup:
@@ -101,30 +104,44 @@ def _own_part(model: Model, pieces: Pieces, stretch: Stretch) -> tuple[Pieces, M
     return Pieces._make([*(column[kept] for column in pieces[:-1]), pieces.rank]), is_own
 
 
-def _replay(
-    session: Session, typical: str, rank: int | None, stretch: Stretch | None
-) -> tuple[dict[str, RowGroup], Counter[str]]:
-    """Replay one stretch, or the whole run."""
-    if stretch is None:
-        model = Model(session, typical)
-        pieces = model.path(model.recorded, None, rank)
-        is_own = np.ones(len(model.events.key), bool)
+class _Replayed(NamedTuple):
+    tables: dict[str, RowGroup]
+    doubts: Counter[str]
+    begins_at: Joint | None = None
+    ends_at: Joint | None = None
+
+
+class _Task(NamedTuple):
+    typical: str
+    rank: int | None
+    stretch: Stretch | None = None
+    """Without one, the whole run is replayed."""
+    end: Joint | None = None
+    """Without one, the path is walked back from the end of the step after the stretch."""
+
+
+def _replay(session: Session, task: _Task) -> _Replayed:
+    joints: list[Joint | None] = []
+    if (stretch := task.stretch) is None:
+        model = Model(session, task.typical)
+        pieces, is_own = model.path(model.recorded, task.rank), np.ones(len(model.events.key), bool)
     else:
-        model = Model(
-            session, typical, steps=stretch.loaded_steps, surroundings=stretch.surroundings
-        )
-        cut_by = session.query(_LAST_RANK.format(typical))[0]["rank"] if rank is None else None
-        pieces, is_own = _own_part(model, model.path(model.recorded, cut_by, rank), stretch)
+        steps = stretch.loaded_steps
+        model = Model(session, task.typical, steps=steps, surroundings=stretch.surroundings)
+        path = model.path(model.recorded, task.rank, task.end.point_in(model) if task.end else None)
+        joints = [joint_after(step, model, path) for step in (steps[0], stretch.steps[-1])]
+        pieces, is_own = _own_part(model, path, stretch)
     if not len(pieces.edge):
-        return {}, Counter()
+        return _Replayed({}, Counter())
     tables = {"critical_path": _path_rows(model, pieces), "slack": _slack_rows(model, is_own)}
-    return tables, model.doubts(pieces)
+    return _Replayed(tables, model.doubts(pieces), *joints)
 
 
-def build_path(session: Session, rank: int | None) -> dict[str, Path]:
-    """Make `built_path_notes`, and return the files of `critical_path` and `slack`."""
-    folder, run_name, doubts = session.scratch_folder(), session.run.manifest.name, Counter[str]()
-    files = {name: folder / f"{name}.parquet" for name in ("critical_path", "slack")}
+def _write(
+    session: Session, tasks: list[_Task], threads: int, files: dict[str, Path]
+) -> list[_Replayed]:
+    """Replay the tasks into the files, and return the results without their tables."""
+    run_name, results = session.run.manifest.name, []
     with ExitStack() as stack:
         writers = {
             name: stack.enter_context(
@@ -132,18 +149,50 @@ def build_path(session: Session, rank: int | None) -> dict[str, Path]:
             )
             for name, path in files.items()
         }
-        if steps := Steps(session):
-            need_clocks(session)  # here, so that the other sessions find them saved
-            (parts, threads), typical = quickest_stretches(session), steps.typical
-            doubts["stretches"] = len(parts) if len(parts) > 1 else 0
-            replays = session.map(
-                lambda own, part: _replay(own, typical, rank, part),
-                list[Stretch | None](parts if len(parts) > 1 else [None]),
-                threads,
-            )
-            for tables, more in stack.enter_context(closing(replays)):
-                doubts += more
-                for name, rows in tables.items():
-                    writers[name](rows)
+        for result in stack.enter_context(closing(session.map(_replay, tasks, threads))):
+            for name, rows in result.tables.items():
+                writers[name](rows)
+            results.append(result._replace(tables={}))
+    return results
+
+
+def _joined_up(session: Session, tasks: list[_Task], results: list[_Replayed]) -> list[_Task]:
+    """Return the tasks, with an end for each whose path missed that of the stretch after it.
+
+    Paths from two points nearly always merge within a step, but ranks or threads that seldom wait
+    for each other can keep them apart.
+    """
+    joined: list[_Task] = []
+    joint: Joint | None = None
+    for task, result in zip(tasks[::-1], results[::-1], strict=True):
+        is_apart = joint and result.ends_at and result.ends_at != joint
+        joined.append(task._replace(end=joint) if is_apart else task)
+        joint = (_replay(session, joined[-1]) if is_apart else result).begins_at
+    return joined[::-1]
+
+
+def _plan(session: Session, rank: int | None) -> tuple[list[_Task], int]:
+    """Return what there is to replay, and on how many threads."""
+    if not (steps := Steps(session)):
+        return [], 1
+    need_clocks(session)  # here, so that the other sessions find them saved
+    parts, threads = quickest_stretches(session)
+    if len(parts) == 1:
+        return [_Task(steps.typical, rank)], 1
+    if rank is None:
+        rank = session.query(_LAST_RANK.format(steps.typical))[0]["rank"]
+    return [_Task(steps.typical, rank, part) for part in parts], threads
+
+
+def build_path(session: Session, rank: int | None) -> dict[str, Path]:
+    """Make `built_path_notes`, and return the files of `critical_path` and `slack`."""
+    folder = session.scratch_folder()
+    files = {name: folder / f"{name}.parquet" for name in ("critical_path", "slack")}
+    tasks, threads = _plan(session, rank)
+    results = _write(session, tasks, threads, files)
+    if (joined := _joined_up(session, tasks, results)) != tasks:
+        results = _write(session, joined, threads, files)
+    doubts = sum((result.doubts for result in results), Counter[str]())
+    doubts["stretches"] = len(tasks) if len(tasks) > 1 else 0
     session.create_table("built_path_notes", {"note": "VARCHAR"}, ([n] for n in notes_on(doubts)))
     return files
