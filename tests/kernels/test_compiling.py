@@ -111,6 +111,14 @@ def test_where_building_fails_numba_runs_the_kernel(change, run, variables, tmp_
     run(by_numba=True)
 
 
+@pytest.mark.parametrize("banner", [b"Welcome to the cluster\n", b"built\n\xff no line end"])
+def test_a_banner_at_the_start_of_python_is_not_taken_for_code(banner, run, variables, tmp_path):
+    in_the_builder = f"import os\nif 'NUMBA_OPT' in os.environ: os.write(1, {banner!r})"
+    (tmp_path / "sitecustomize.py").write_text(in_the_builder)
+    variables["PYTHONPATH"] = str(tmp_path)
+    assert (run(), run()) == (SKIPPED_LATER, "")
+
+
 def test_where_loading_fails_numba_runs_the_kernel(run, variables, tmp_path):
     variables["NUMBA_CACHE_DIR"] = str(tmp_path / "cache")
     run(by_numba=True, before="import llvmlite.binding as b; del b.ObjectFileRef")

@@ -17,7 +17,7 @@ import numpy as np
 from tracekit.columns.arrays import Int32s, Int64Rows
 from tracekit.columns.compiling.linking import caller, load, symbol_of, target_machine
 from tracekit.columns.compiling.signatures import RESULT_WORDS, add_words, signature_of, word_count
-from tracekit.columns.compiling.workers import BUILT, NOT_NOW, UNSUPPORTED
+from tracekit.columns.compiling.workers import ANSWER, BUILT, NOT_NOW, UNSUPPORTED
 from tracekit.columns.kernels import jit
 
 _LLVM_MAY_CALL = ("memcpy", "memmove", "memset", "memcmp", "bcmp")
@@ -136,5 +136,5 @@ def serve() -> None:
             answer = f"{NOT_NOW} {error!a}"
         except Exception as error:
             answer = f"{UNSUPPORTED} {error!a}"
-        print(answer, file=answers, flush=True)
+        print(ANSWER + answer, file=answers, flush=True)
     os._exit(0)

@@ -18,6 +18,8 @@ Function = Callable[..., Any]
 
 BUILT, UNSUPPORTED, NOT_NOW = "built", "unsupported", "not-now"
 """These are the outcomes for a kernel. Only the last is tried again by the next command."""
+ANSWER = "tracekit answers: "
+"""This marks an answer, since Python may print a site's banner as it starts."""
 _INTERRUPTED = (-signal.SIGINT, -signal.SIGTERM)
 _MOST_PROCESSES = 4  # with more, all would wait for the largest kernel
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import tracekit.columns.compiling.builder as b"
@@ -59,9 +61,10 @@ def _ask(process: "subprocess.Popen[bytes]", function: Function) -> tuple[str, s
     with suppress(OSError, ValueError):
         process.stdin.write(f"{function.__module__} {function.__name__}\n".encode())
         process.stdin.flush()
-        if (line := process.stdout.readline().decode()).endswith("\n"):
-            outcome, _, answer = line.strip().partition(" ")
-            return outcome, answer
+        for line in process.stdout:
+            if (said := line.partition(ANSWER.encode())[2]).endswith(b"\n"):
+                outcome, _, answer = said.decode().strip().partition(" ")
+                return outcome, answer
     if (status := process.wait()) in _INTERRUPTED:
         raise KeyboardInterrupt
     return NOT_NOW, f"the process that compiles ended with the status {status}"
