@@ -188,6 +188,8 @@ def _check_length(path: Path) -> None:
 def open_database(
     path: Path, findings: Findings, jobs: int = 1, on_rows: Callable[[int], None] = lambda n: None
 ) -> Iterator[Database]:
+    log = Path(f"{path.resolve()}-wal")
+    findings.add("unmerged_log", log.is_file() and log.stat().st_size > 0)
     with plain_file(path, findings) as plain:
         _check_length(plain)
         try:

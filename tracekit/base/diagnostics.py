@@ -146,6 +146,10 @@ CODES = {
     "unaligned_clock": _doubt("shares no clock with the other files, so its place is a guess"),
     "unlinked_clock": _doubt("has {n} record{s} on a clock that nothing relates to the others"),
     "unread_packets": _doubt("left out {n} packet{s} of a kind that tracekit does not read"),
+    "unmerged_log": _doubt(
+        "has a write-ahead log beside it, whose changes are not read; "
+        "run PRAGMA wal_checkpoint(TRUNCATE) on it with sqlite3, and ingest it again"
+    ),
     "skipped_file": _remark("skipped, as it is not a trace that tracekit reads"),
     "duplicate_recording": _remark("skipped, as another file records the same work"),
     "duplicate_totals": _remark(

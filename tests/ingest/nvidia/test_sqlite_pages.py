@@ -7,9 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from databases import Export
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import all_rows, corpus
+from support import all_rows, column, corpus, findings
 from tracekit.ingest.captures import sqlite, sqlite_pages
 
 import tracekit
@@ -109,6 +110,21 @@ def test_damage_to_the_layout_of_a_page_is_refused_or_changes_no_row(from_pages)
         except Unreadable:
             refused += 1
     assert refused > 200
+
+
+def test_changes_that_are_only_in_a_write_ahead_log_get_a_warning(store):
+    export = Export()
+    for n in range(3):
+        export.launch("gemm", 1000 * n, n + 1)
+    path, kernels = export.save(Path("a.sqlite")), "SELECT count(*) FROM device_work"
+    with closing(sqlite3.connect(path, isolation_level=None)) as writer:
+        writer.execute("PRAGMA journal_mode = WAL")
+        writer.execute("DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL WHERE rowid = 3")
+        run = store.ingest(path, run="before")
+        assert (column(run, kernels), findings(run)["unmerged_log"]) == ([3], 1)
+        writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        run = store.ingest(path, run="after")
+    assert (column(run, kernels), "unmerged_log" in findings(run)) == ([2], False)
 
 
 def test_a_broken_constraint_is_not_taken_for_damage():
