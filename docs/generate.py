@@ -87,7 +87,8 @@ def api():
     public = {name: getattr(tracekit, name) for name in tracekit.__all__ if name[0] != "_"}
     errors = {name: public.pop(name) for name in list(public) if name.endswith("Error")}
     yield "## Functions"
-    functions = [described(name, public.pop(name)) for name in ("load", "trace_handler")]
+    names = [name for name, item in public.items() if inspect.isfunction(item)]
+    functions = [described(name, public.pop(name)) for name in names]
     yield table(["Function", "Meaning"], functions)
     for name, item in sorted(public.items(), reverse=True):
         yield f"## {name}\n\n{inspect.getdoc(item)}"

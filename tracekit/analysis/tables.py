@@ -182,7 +182,12 @@ _SLACK = _derived(
     _RANK,
     ("event_id", "BIGINT", "In `events`."),
     ("label", "VARCHAR", "As in `critical_path`."),
-    ("slack_ns", "BIGINT", "How much longer it could take before the run does."),
+    (
+        "slack_ns",
+        "BIGINT",
+        "How much longer it could take before the run does or, where a large run is replayed in "
+        "stretches of steps, before its stretch does.",
+    ),
     ("step", "BIGINT", "As in `events`."),
     ("self_ns", "BIGINT", "As in `events`."),
 )
