@@ -4,6 +4,8 @@ The wide operations may touch bytes past the ones asked for, so every buffer end
 spare bytes.
 """
 
+from collections.abc import Callable
+
 from tracekit.columns.arrays import Bytes
 from tracekit.columns.kernels.jit import inline
 from tracekit.columns.kernels.primitives import (
@@ -19,24 +21,22 @@ from tracekit.columns.kernels.primitives import (
 PADDING = 64
 
 
+def _run_skipper(run: Callable[[Bytes, int], int]) -> Callable[[Bytes, int], int]:
+    def skip(data: Bytes, position: int) -> int:
+        while True:
+            length = run(data, position)
+            position += length
+            if length < LANES:
+                return position
+
+    return inline(skip)
+
+
 # A NUL ends each of these runs, so they stop in the zeroed padding of an input.
-@inline
-def skip_plain(data: Bytes, position: int) -> int:
-    """Skip the ASCII characters that a JSON string holds unescaped."""
-    while True:
-        length = plain_run(data, position)
-        position += length
-        if length < LANES:
-            return position
-
-
-@inline
-def skip_digits(data: Bytes, position: int) -> int:
-    while True:
-        length = digit_run(data, position)
-        position += length
-        if length < LANES:
-            return position
+skip_plain = _run_skipper(plain_run)
+"""This skips the ASCII characters that a JSON string holds unescaped."""
+skip_digits = _run_skipper(digit_run)
+_skip_spaces = _run_skipper(space_run)
 
 
 @inline
@@ -46,11 +46,7 @@ def skip_space(data: Bytes, position: int) -> int:
         return position
     if byte_at(data, position) == 32 and byte_at(data, position + 1) > 32:
         return position + 1
-    while True:
-        length = space_run(data, position)
-        position += length
-        if length < LANES:
-            return position
+    return _skip_spaces(data, position)
 
 
 @inline
