@@ -55,8 +55,6 @@ def link_events(
     lend_backward_scopes(timeline)
     assign_stacks(timeline)
     timeline.finish("forward")
-    credit_device_time(timeline)  # last, as by now there is room for its two columns
-    timeline.finish("total_device_ns")
     return timeline
 
 
@@ -72,6 +70,7 @@ def normalise(
     `taken_steps` has the rank's step numbers so far. With None, the recording gets no steps.
     `graph_sources` are of the rank's other recordings, and `sites` holds their ops' costs.
     """
+    credit_device_time(timeline)  # after the linking, when there is room for its two columns
     replayed = restore_graphs(timeline, graph_sources, sites)
     timeline.finish(*_LAUNCH_IDS)
     credit_memory(timeline)

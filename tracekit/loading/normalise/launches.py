@@ -95,6 +95,7 @@ def credit_device_time(timeline: Timeline) -> None:
     add_up_subtrees(events["parent"], total := credit(np.zeros(len(op), np.int64), op, credited))
     credit(total, launcher, work[is_call[launcher[work]]])[~(is_op | is_call)] = MISSING
     events["total_device_ns"] = total
+    timeline.finish("total_device_ns")
 
 
 def _count_overlong(timeline: Timeline) -> int:
