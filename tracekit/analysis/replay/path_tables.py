@@ -64,7 +64,7 @@ def _path_rows(model: Model, pieces: Pieces) -> RowGroup:
         "start_ns": pa.array(start - events.shift[pieces.rank]),
         "dur_ns": pa.array(np.add.reduceat(pieces.length, firsts)),
         "is_inferred": pa.array(np.logical_or.reduceat(graph.is_inferred[edge], firsts)),
-        "is_typical": pa.array(follow(step, model.steps.is_typical > 0, False)),
+        "is_typical": pa.array(model.is_typical(pieces)[firsts]),
         "aligned_start_ns": pa.array(start + events.origin),
         "counts_for_step": with_nulls(model.steps.step[step], step != NO_ROW),
         "bound_by": as_labels(limit.take(2 * activity + is_stall), distinct_limits.tolist()),
